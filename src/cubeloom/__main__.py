@@ -1,0 +1,3 @@
+from cubeloom.cli.app import main
+
+main()

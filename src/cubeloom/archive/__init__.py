@@ -1,0 +1,1 @@
+"""What is stored where, and what still has to be made."""

@@ -1,0 +1,1 @@
+"""The labelled data that the parts exchange, and their files."""

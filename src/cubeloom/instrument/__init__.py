@@ -1,0 +1,1 @@
+"""The hardware: description, masks, packets, calibration, simulator, on-board software."""

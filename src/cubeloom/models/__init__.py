@@ -1,0 +1,1 @@
+"""Readings and an operator in, an estimate out."""

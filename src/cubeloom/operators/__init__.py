@@ -1,0 +1,1 @@
+"""Linear maps with exact adjoints, for NumPy and torch arrays alike."""

@@ -1,0 +1,1 @@
+"""From measurements to cubes that say how far they can be trusted."""

@@ -1,0 +1,1 @@
+"""Off-line work for one instrument: fine-tuning, mask design, trade studies."""
