@@ -1,0 +1,106 @@
+"""Recombine each macro-pixel's readings so that their masks are orthonormal and their noise independent.
+
+One eigendecomposition a place absorbs mirror levels, noise, repeated or dark masks and lost
+readings, and serves every damping at once.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cubeloom.operators import table
+
+Eigensolver = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+_RANK_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class OrthogonalMasks:
+    """Tables over (table_row, table_column), whose periods divide the scan.
+
+    Attributes
+    ----------
+    mixing : (..., reading, exposure) array
+        Turns a place's exposures into its orthogonal readings.
+    rows, noise_gain
+        As in `Sensing`.
+    leverage : (..., reading, S, S) array
+        How much of each micro-pixel a reading pins down; it sums to one over the place.
+    """
+
+    mixing: np.ndarray
+    rows: np.ndarray
+    noise_gain: np.ndarray
+    leverage: np.ndarray
+
+    def mix(self, exposures: np.ndarray) -> np.ndarray:
+        """Map (plane, row, column, exposure), zero where lost, to (plane, row, column, reading)."""
+        gathered = table.gather_readings(exposures, self.mixing.shape[:2])
+        mixed = table.multiply(gathered, self.mixing.swapaxes(-1, -2))
+        return table.scatter_readings(mixed, exposures.shape[1])
+
+
+def blur_metric(psf: np.ndarray, side: int) -> np.ndarray:
+    """Return an (S * S, S * S) matrix that, repeated along a diagonal, bounds H H^T from above.
+
+    Each scene pixel is shared among the macro-pixels that it lights, in proportion to the light
+    (Cauchy-Schwarz), so the bound is tight for smooth scenes.
+    """
+    spread = np.zeros((side, side, side + psf.shape[0] - 1, side + psf.shape[1] - 1))
+    for i, j in np.ndindex(side, side):
+        spread[i, j, i : i + psf.shape[0], j : j + psf.shape[1]] = psf[::-1, ::-1]
+    window = spread.reshape(side * side, -1)
+    share = np.abs(window).sum(axis=0) / np.abs(psf).sum()
+    metric: np.ndarray = window / np.maximum(share, 1e-30) @ window.T
+    return metric
+
+
+def orthogonalise(
+    masks: np.ndarray,
+    psf: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    eigh: Eigensolver = np.linalg.eigh,
+) -> OrthogonalMasks:
+    """Factor a (table_row, table_column, exposure, S, S) table of transmittances.
+
+    `weights` (row, column, exposure) are inverse variances near one, and zero for lost readings.
+    """
+    side = masks.shape[-1]
+    flat = masks.reshape(*masks.shape[:3], -1).astype(np.float64)
+    seen = flat if psf is None else np.tensordot(flat, blur_metric(psf, side), 1)
+    gram = flat @ seen.swapaxes(-1, -2)
+    if weights is None:
+        mixing, noise_gain = _factor(gram, np.ones(gram.shape[:3]), side, eigh)
+    else:
+        size = weights.shape[:2]
+        own = (weights != 1).any(axis=-1)
+        shared = gram[:1, :1] if own.all() else gram
+        mixing, noise_gain = (
+            table.expand_table(part, *size)
+            for part in _factor(shared, np.ones(shared.shape[:3]), side, eigh)
+        )
+        row, column = np.nonzero(own)
+        mixing[own], noise_gain[own] = _factor(
+            gram[row % gram.shape[0], column % gram.shape[1]], weights[own], side, eigh
+        )
+
+    def mixed(patterns: np.ndarray) -> np.ndarray:
+        repeats = mixing.reshape(-1, len(flat), mixing.shape[1] // flat.shape[1], flat.shape[1], *mixing.shape[2:])
+        product: np.ndarray = repeats @ patterns.astype(np.float32)[:, None]
+        return product.reshape(*mixing.shape[:3], side, side)
+
+    rows = mixed(flat)
+    return OrthogonalMasks(mixing, rows, noise_gain, rows * (rows if psf is None else mixed(seen)))
+
+
+def _factor(
+    gram: np.ndarray, weights: np.ndarray, side: int, eigh: Eigensolver
+) -> tuple[np.ndarray, np.ndarray]:
+    root = np.sqrt(weights, dtype=np.float64)[..., None, :]
+    energy, vectors = eigh(gram * root * root.swapaxes(-1, -2))
+    energy, vectors = energy[..., -side * side :], vectors[..., -side * side :]
+    alive = energy > _RANK_TOLERANCE * np.maximum(energy.max(axis=-1, keepdims=True), 1e-20)
+    noise_gain = np.divide(1, energy, out=np.zeros_like(energy), where=alive)
+    mixing = np.sqrt(noise_gain)[..., None] * vectors.swapaxes(-1, -2) * root
+    return mixing.astype(np.float32), noise_gain.astype(np.float32)
