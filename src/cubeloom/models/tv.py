@@ -39,6 +39,33 @@ class SpectralTerm:
     basis: np.ndarray
     weights: np.ndarray
 
+    @classmethod
+    def smooth(cls, planes: int) -> "SpectralTerm":
+        """Prefer smooth spectra: cosines, the faster the dearer."""
+        return cls(cosine_basis(planes), np.arange(1, planes + 1, dtype=np.float32))
+
+    @classmethod
+    def learn(cls, cube: np.ndarray) -> "SpectralTerm":
+        """Prefer the spectra of this cube's edges: principal components, the rarer the dearer."""
+        scatter = np.zeros((len(cube), len(cube)))
+        for axis in (1, 2):
+            edges = np.diff(cube, axis=axis).reshape(len(cube), -1)
+            # An edge counts by its height, not its square, or a few highlights would decide.
+            heights = np.sqrt(np.einsum("bp,bp->p", edges, edges))
+            scatter += (edges / np.where(heights > 0, heights, 1)) @ edges.T
+        if not scatter.any():
+            return cls.smooth(len(cube))
+        variances, components = np.linalg.eigh(scatter)
+        # The floor and the power under 1/2 leave room for spectra that the cube has missed.
+        weights = (variances[::-1] / variances[-1] + 1e-3) ** -0.4
+        return cls(components.T[::-1].astype(np.float32, order="C"), weights.astype(np.float32))
+
+
+def cosine_basis(size: int) -> np.ndarray:
+    """Return the orthonormal DCT-II as float32 rows, slowest first."""
+    rows = np.cos(np.pi / size * np.outer(np.arange(size), np.arange(size) + 0.5))
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.float32)
+
 
 @dataclass(frozen=True, eq=False)
 class TvResult:
@@ -73,7 +100,7 @@ def minimise_tv(
     estimate = np.array(start, np.float32, order="C")
     data_step(estimate)
     # `trial` is the estimate in the spectral basis, where the kernels work.
-    trial = estimate if spectral is None else _rotate(spectral.basis, estimate)
+    trial = estimate if spectral is None else mix_planes(spectral.basis, estimate)
     squared_weights = np.empty(0, np.float32) if spectral is None else spectral.weights**2
     state, dual = trial.copy(), np.zeros((2, *trial.shape), np.float32)
     ascend = partial(_ascend, trial, state, dual, np.float32(1 / (8 * step)), squared_weights)
@@ -86,19 +113,20 @@ def minimise_tv(
         list(over(ascend, strips))
         moved = sum(over(descend, strips))
         if spectral is not None:
-            _rotate(spectral.basis.T, trial, out=estimate)
+            mix_planes(spectral.basis.T, trial, out=estimate)
         data_step(estimate)
         # The first iteration has no earlier one to differ from.
         if iteration > 1 and moved <= trial.size * (tolerance * step) ** 2:
             return TvResult(estimate, iteration, converged=True)
         if spectral is not None:
-            _rotate(spectral.basis, estimate, out=trial)
+            mix_planes(spectral.basis, estimate, out=trial)
     return TvResult(estimate, max_iterations, converged=False)
 
 
-def _rotate(basis: np.ndarray, cube: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    out = np.empty_like(cube) if out is None else out
-    np.matmul(basis, cube.reshape(len(cube), -1), out=out.reshape(len(cube), -1))
+def mix_planes(matrix: np.ndarray, cube: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Multiply every pixel's spectrum by a square matrix."""
+    out = np.empty(cube.shape, cube.dtype) if out is None else out
+    np.matmul(matrix, cube.reshape(len(cube), -1), out=out.reshape(len(cube), -1))
     return out
 
 
