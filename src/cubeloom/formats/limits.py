@@ -35,7 +35,9 @@ def check_limit(source: object, what: str, claimed: int, limit: int) -> None:
 def check_axes(source: object, sizes: Mapping[str, int]) -> None:
     """Refuse an axis that is longer than its limit."""
     for axis, size in sizes.items():
-        check_limit(source, f"entries along {axis}", size, _AXIS_LIMITS.get(axis, MAX_PIXELS_ACROSS))
+        check_limit(
+            source, f"entries along {axis}", size, _AXIS_LIMITS.get(axis, MAX_PIXELS_ACROSS)
+        )
 
 
 def check_cube_size(source: object, bands: int, height: int, width: int) -> None:
