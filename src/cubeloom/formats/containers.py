@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from cubeloom.errors import CubeloomError, InputError, require
-from cubeloom.formats.lazy import Reader, Region
+from cubeloom.formats.lazy import Reader
 from cubeloom.formats.outputs import is_zarr
 
 Source = str | os.PathLike[str] | xr.Dataset
@@ -78,7 +78,7 @@ def reading(name: object) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"{name}: cannot be read ({error}). If it is damaged or cut short, copy or save it again."
+            f"{name}: cannot be read ({error}). If it is damaged, copy or save it again."
         ) from error
 
 
@@ -205,10 +205,7 @@ def _open_geotiff(path: Path, stack: ExitStack) -> Container:
 
     shape, band_tags, attrs = describe_geotiff(path)
 
-    def read(region: Region) -> NDArray[Any]:
-        return read_geotiff(path, region)
-
-    cube = Stored(shape, read, ("band", "y", "x"), attrs, in_pieces=True)
+    cube = Stored(shape, partial(read_geotiff, path), ("band", "y", "x"), attrs, in_pieces=True)
     return Container(str(path), {"cube": cube}, {"band_tags": band_tags})
 
 

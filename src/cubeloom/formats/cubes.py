@@ -70,7 +70,7 @@ def new_cube(
     }
     carried = {k: v for k, v in measurements.attrs.items() if k not in ("units", "source")}
     own = {
-        "Conventions": "CF-1.9",
+        "Conventions": "CF-1.11",
         "title": "Image cube reconstructed from compressive measurements",
         "source": f"cubeloom {__version__}",
         "history": f"Reconstructed by cubeloom {__version__}",

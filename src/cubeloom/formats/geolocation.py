@@ -41,24 +41,29 @@ class Pointing:
     def to_attrs(self) -> dict[str, float]:
         return {name: float(value) for name, value in asdict(self).items()}
 
+    def transform(self) -> tuple[float, ...]:
+        """The affine map from (column, row) to the projection's metres: angle times height."""
+        step, west, north = self.micro_pixel_rad, self.scan_west_edge_rad, self.scan_north_edge_rad
+        return tuple(self.satellite_height_m * term for term in (step, 0, west, 0, -step, north))
+
     def coordinates(self, height: int, width: int) -> dict[Hashable, xr.Variable]:
-        """The scan angles of the pixels' centres."""
-        angles = {
-            "y": self.scan_north_edge_rad - self.micro_pixel_rad * (np.arange(height) + 0.5),
-            "x": self.scan_west_edge_rad + self.micro_pixel_rad * (np.arange(width) + 0.5),
-        }
+        """The pixels' centres in the projection."""
+        x_step, _, west, _, y_step, north = self.transform()
         return {
             axis: xr.Variable(
                 axis,
-                values,
+                edge + step * (np.arange(length) + 0.5),
                 {
                     "standard_name": f"projection_{axis}_coordinate",
                     "long_name": f"nominal scan angle along {axis}, times the satellite's height",
                     "units": "m",
                     "axis": axis.upper(),
                 },
-            ).copy(data=values * self.satellite_height_m)
-            for axis, values in angles.items()
+            )
+            for axis, edge, step, length in [
+                ("y", north, y_step, height),
+                ("x", west, x_step, width),
+            ]
         }
 
     def grid_mapping(self) -> xr.Variable:

@@ -33,9 +33,10 @@ _ALIASES = {
     "detector_x": f".*({_COLUMN})",
 }
 # One band, exposure or shot is common, and so is a mask table of one entry. An image that is one
-# pixel thin is rare, so a reading of the shapes that needs one comes last.
-_PAIRS = [("row", "column"), ("mask_row", "mask_column"), ("y", "x"), ("y", "detector_x")]
-_SQUARES = [("micro_y", "micro_x")]
+# pixel thin is rare, so a reading of the shapes that drops one of these axes comes last.
+_SELDOM_ONE = {"row", "column", "y", "x", "detector_x", "psf_y", "psf_x"}
+_TABLE = {"mask_row", "mask_column"}
+_MICRO = {"micro_y", "micro_x"}
 
 
 @dataclass(frozen=True)
@@ -94,14 +95,10 @@ def _extend(layout: Layout, name: str, stored: Stored, forms: Sequence[Axes]) ->
             }
             if any(layout.sizes.get(axis, size) != size for axis, size in own.items()):
                 continue
-            if any(own.get(first) != own.get(second) for first, second in _SQUARES):
+            dropped = {*axes} - {*held}
+            if dropped & _MICRO or own.get("micro_y") != own.get("micro_x"):
                 continue
-            dropped = {axis for axis in axes if axis not in held}
-            thin = sum(
-                len(dropped & {*pair}) == 1 if "mask_row" in pair else len(dropped & {*pair})
-                for pair in _PAIRS
-                if {*pair} <= {*axes}
-            )
+            thin = len(dropped & _SELDOM_ONE) + (len(dropped & _TABLE) == 1)
             yield Layout(
                 (layout.rank[0] + thin, layout.rank[1] + preference),
                 layout.sizes | own,

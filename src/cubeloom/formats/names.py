@@ -6,8 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
 
+import numpy as np
+
 from cubeloom.errors import InputError
-from cubeloom.formats.containers import Container
+from cubeloom.formats.containers import Container, Stored
 from cubeloom.formats.wavelengths import WAVELENGTH_NAMES, stated_units
 
 _LOOKALIKES = {
@@ -26,8 +28,12 @@ _log = logging.getLogger(__name__)
 
 
 def with_known_names(container: Container, known: Collection[str]) -> Container:
-    """Rename the variables that differ from a known name only by case, or are the wavelengths."""
-    arrays, given = {}, {}
+    """Give the variables that we know their own names, whatever their case.
+
+    Numbers that were saved as attributes under such a name become variables too.
+    """
+    arrays: dict[str, Stored] = {}
+    given: dict[str, str] = {}
     for name, stored in container.arrays.items():
         key = name.lower() if name.lower() in {*known, *WAVELENGTH_NAMES} else name
         if key in WAVELENGTH_NAMES:
@@ -38,10 +44,15 @@ def with_known_names(container: Container, known: Collection[str]) -> Container:
         if key in given:
             raise InputError(f"{container.name}: has both `{given[key]}` and `{name}`. Keep one.")
         arrays[key], given[key] = stored, name
+    attrs = dict(container.attrs)
+    for name in {*known, "wavelength_nm"} & {*attrs} - {*arrays}:
+        if not isinstance(attrs[name], str | None):
+            values = np.asarray(attrs.pop(name))
+            arrays[name] = Stored(values.shape, values.__getitem__)
     band = arrays.get("band")
     if band and "wavelength_nm" not in arrays and band.attrs.get("units", "1") != "1":
         arrays["wavelength_nm"] = band
-    return replace(container, arrays=arrays)
+    return Container(container.name, arrays, attrs)
 
 
 def unused_names(container: Container, known: Collection[str]) -> list[str]:

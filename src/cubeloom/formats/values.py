@@ -29,7 +29,7 @@ def scalar(container: Container, name: str) -> Any:
     if prod(stored.shape) != 1:
         raise InputError(f"{container.name}: `{name}` has shape {stored.shape}. Give one value.")
     with reading(container.name):
-        value = stored.read((slice(None),) * len(stored.shape)).item()
+        value = np.asarray(stored.read((slice(None),) * len(stored.shape))).item()
         return value.decode() if isinstance(value, bytes) else value
 
 
