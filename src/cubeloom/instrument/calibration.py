@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 from cubeloom.errors import InputError
 from cubeloom.formats.limits import MAX_BANDS
 from cubeloom.instrument.description import Instrument, check_mirrors
-from cubeloom.instrument.optics import Element, compose
+from cubeloom.instrument.optics import MAX_ELEMENTS, Element, compose
 from cubeloom.instrument.tables import (
     NonNegative,
     PerBand,
@@ -58,7 +58,7 @@ class Calibration(Table):
     dark: list[NonNegative]
     read_noise: list[NonNegative]
     shot_noise: list[NonNegative]
-    optics: Annotated[list[Element], Field(max_length=16)]
+    optics: Annotated[list[Element], Field(max_length=MAX_ELEMENTS)]
     uncertainty: Uncertainty | None = None
 
     @model_validator(mode="before")

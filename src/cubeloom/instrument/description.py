@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from cubeloom.formats import limits
 from cubeloom.formats.planck import THERMAL_FROM_NM, planck_radiance
-from cubeloom.instrument.optics import Element, Gaussian, compose
+from cubeloom.instrument.optics import MAX_ELEMENTS, Element, Gaussian, compose
 from cubeloom.instrument.tables import (
     Fraction,
     NonNegative,
@@ -117,17 +117,17 @@ class Masks(Table):
 class Mirrors(Table):
     """The share of light that a mirror passes when off and when on, by design."""
 
-    alpha: PerBand[Fraction] = [0.02]  # noqa: RUF012
-    beta: PerBand[Fraction] = [0.9]  # noqa: RUF012
+    alpha: PerBand[Fraction] = Field(default=[0.02])
+    beta: PerBand[Fraction] = Field(default=[0.9])
 
 
 class Detector(Table):
     """The read-out chain, by design. Shot noise follows from `electrons_per_count`."""
 
     adc_bits: Annotated[int, Field(ge=8, le=16)] = 14
-    dark_counts: PerBand[NonNegative] = [100.0]  # noqa: RUF012
-    read_noise_counts: PerBand[NonNegative] = [2.0]  # noqa: RUF012
-    electrons_per_count: PerBand[Positive] = [48.0]  # noqa: RUF012
+    dark_counts: PerBand[NonNegative] = Field(default=[100.0])
+    read_noise_counts: PerBand[NonNegative] = Field(default=[2.0])
+    electrons_per_count: PerBand[Positive] = Field(default=[48.0])
 
     @property
     def max_count(self) -> int:
@@ -163,7 +163,7 @@ class Packets(Table):
 class Screening(Table):
     """When the flight software raises an alarm."""
 
-    hot_spot_score: Positive = 12.0
+    hot_spot_score: Positive = 13.0
     cloud_reflectance: Positive = 0.3
     cloud_alarm_fraction: Fraction = 0.9
 
@@ -181,13 +181,13 @@ class Instrument(Table):
     name: str = "SURPRISE-like"
     side: Annotated[int, Field(ge=1, le=limits.MAX_SIDE)] = 4
     exposures: Annotated[int, Field(ge=1, le=limits.MAX_EXPOSURES)] = 8
-    bands: Annotated[list[Band], Field(min_length=1, max_length=limits.MAX_BANDS)] = list(
-        DEFAULT_BANDS
+    bands: list[Band] = Field(
+        default=list(DEFAULT_BANDS), min_length=1, max_length=limits.MAX_BANDS
     )
     masks: Masks = Masks()
     mirrors: Mirrors = Mirrors()
     detector: Detector = Detector()
-    optics: Annotated[list[Element], Field(max_length=16)] = [Gaussian(sigma=[0.7])]  # noqa: RUF012
+    optics: list[Element] = Field(default=[Gaussian(sigma=[0.7])], max_length=MAX_ELEMENTS)
     scan: Scan = Scan()
     packets: Packets = Packets()
     screening: Screening = Screening()

@@ -35,6 +35,7 @@ class _Stream:
     acquisition: Acquisition
     layout: np.dtype[np.void]
     size: int
+    length_field: bytes
     offsets: list[int] = field(default_factory=list)
 
 
@@ -70,24 +71,38 @@ class Framer:
         view, done, search_from, prefix = memoryview(data), 0, DESCRIPTOR_AT, self._prefix
         while (mark := data.find(MARK, search_from)) >= 0:
             at, search_from = mark - DESCRIPTOR_AT, mark + 1
-            key = data[at : at + 2] + data[at + 4 : at + 6] + data[mark : mark + DESCRIPTOR_BYTES]
+            key = data[at : at + 2] + data[mark : mark + DESCRIPTOR_BYTES]
             if not (stream := streams.get(key)):
                 if not (stream := self._open_stream(key)):
                     continue
                 streams[key] = stream
             end = at + stream.size
-            if end > len(data) or crc16(view[at:end]):
-                continue
+            intact = end <= len(data) and not crc16(view[at:end])
+            if not intact and end + prefix + DESCRIPTOR_AT + len(MARK) > len(data):
+                continue  # cut off by the end of this piece, or of the file
             if at - prefix > done:
                 self._sort_gap(data, done, at - prefix, at - prefix)
             if prefix:
                 self._account.bytes["prefix"] += min(prefix, at - done)
-            stream.offsets.append(at)
+            if intact and data[at + 4 : at + 6] == stream.length_field:
+                stream.offsets.append(at)
+            else:
+                end = self._reject_damaged(data, at, end)
             done, search_from = end, end + DESCRIPTOR_AT
         return [stream for stream in streams.values() if stream.offsets], done
 
+    def _reject_damaged(self, data: bytes, at: int, end: int) -> int:
+        """Return where the packet ends: early, if bytes were lost and the next one has begun."""
+        before_mark = self._prefix + DESCRIPTOR_AT
+        mark = data.find(MARK, at + DESCRIPTOR_AT + 1, end + before_mark + len(MARK))
+        if mark >= 0:
+            end = max(at + 1, mark - before_mark)
+        self._account.reject(reasons.DAMAGED, end - at)
+        self._account.packets["damaged"] += 1
+        return end
+
     def _open_stream(self, key: bytes) -> _Stream | None:
-        identification, length, descriptor = key[:2], key[2:4], key[4:]
+        identification, descriptor = key[:2], key[2:]
         if identification not in (self._science, self._alarm):
             return None
         try:
@@ -100,9 +115,8 @@ class Framer:
         if not acquisition:
             return None
         layout = ALARM if identification == self._alarm else science_layout(acquisition)
-        if int.from_bytes(length) + MIN_PACKET_BYTES != layout.itemsize:
-            return None
-        return _Stream(acquisition, layout, layout.itemsize)
+        size = layout.itemsize
+        return _Stream(acquisition, layout, size, (size - MIN_PACKET_BYTES).to_bytes(2))
 
     def _sort_gap(self, data: bytes, start: int, stop: int, end: int) -> int:
         """Account for bytes that hold no good packet of ours; return where that ended."""

@@ -35,7 +35,7 @@ def inspect_packets(path: Path, prefix_bytes: int = 0) -> Inspection:
         result.total_bytes += len(piece or b"")
         done = len(data) if piece is None else max(0, len(data) - finder.lookahead)
         for at, header in finder.walk(data, 0, done, len(data)):
-            count, size = header.count, header.size
+            count, size = header.sequence_count, header.size
             if (apid := result.apids.get(header.apid)) is None:
                 apid = result.apids[header.apid] = ApidSummary(count, count, size, size)
             apid.packets += 1

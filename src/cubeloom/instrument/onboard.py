@@ -13,6 +13,8 @@ from cubeloom.instrument.packets import Packetiser
 from cubeloom.instrument.screening import HotSpot, Screener
 from cubeloom.instrument.screening_tables import screening_tables
 
+MAX_STORED_FILTERS = 1024  # a longer table is screened like masks that never recur
+
 
 def line_masks(
     masks: MaskSet | MaskKey, acquisition: Acquisition, row: int
@@ -21,7 +23,8 @@ def line_masks(
     if isinstance(masks, MaskKey):
         return masks.line(acquisition, row), None
     phase = row % len(masks.table)
-    return masks.table[phase], phase
+    entries = masks.table.shape[0] * masks.table.shape[1]
+    return masks.table[phase], phase if entries <= MAX_STORED_FILTERS else None
 
 
 def downlink(

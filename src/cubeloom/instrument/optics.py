@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from cubeloom.instrument.tables import NonNegative, PerBand, Table, fold_case, per_band
 
+MAX_ELEMENTS = 16
 MAX_KERNEL_SIDE = 65
 NEGLIGIBLE_FLUX = 5e-4  # trimmed from a composed blur's rim, since every tap costs solver time
 AIRY_FIRST_ZERO = 3.8317059702
@@ -77,8 +78,8 @@ class Shift(_Element):
     """Band misregistration: the image moves by (dy, dx) towards higher rows and columns."""
 
     kind: Literal["shift"] = "shift"
-    dy: PerBand[Offset] = [0.0]  # noqa: RUF012
-    dx: PerBand[Offset] = [0.0]  # noqa: RUF012
+    dy: PerBand[Offset] = Field(default=[0.0])
+    dx: PerBand[Offset] = Field(default=[0.0])
 
     def per_band(self, bands: int) -> np.ndarray:
         shifts = np.stack([per_band(self.dy, bands, "dy"), per_band(self.dx, bands, "dx")])

@@ -1,15 +1,11 @@
 """Counts to measurements: what reconstruction needs, and nothing of packets or detectors."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from cubeloom.errors import InputError
-from cubeloom.formats.measurements import ReadingFlag
+from cubeloom.formats.lazy import Region, lazy_if_large
+from cubeloom.formats.measurements import READING_AXES, ReadingFlag
 from cubeloom.formats.planck import RADIANCE_UNITS
 from cubeloom.instrument.acquisition import Acquisition
 from cubeloom.instrument.calibration import Calibration
@@ -21,11 +17,6 @@ from cubeloom.instrument.masks import AXES as MASK_AXES
 from cubeloom.instrument.masks import MaskSet
 from cubeloom.instrument.optics import compose
 
-AXES = ("band", "row", "column", "exposure")
-LAZY_ABOVE_READINGS = 2**24
-
-Window = Callable[[slice, slice], np.ndarray]
-
 
 def calibrate(
     granule: Granule, instrument: Instrument, calibration: Calibration, masks: MaskSet | MaskKey
@@ -35,18 +26,16 @@ def calibrate(
     _check_match(scan, instrument, masks)
     calibration.check_fits(instrument, f"calibration {calibration.digest}")
     psf, throughput = compose(calibration.optics, scan.bands, scan.side)
-    windows = _Windows(granule, calibration, instrument.detector.max_count)
+    regions = _Regions(granule, calibration, instrument.detector.max_count)
     shape = (scan.bands, scan.rows, scan.columns, scan.exposures)
     alarms = np.zeros((scan.rows, scan.columns), bool)
     alarms[tuple(granule.hot_spots.T)] = True
     measurements = xr.Dataset(
         {
-            "readings": _lazy(AXES, shape, np.float32, windows.readings),
-            "reading_flags": _lazy(AXES, shape, np.uint8, windows.flags),
-            "noise_std": _lazy(AXES, shape, np.float32, windows.noise_std),
-            "masks": (MASK_AXES, masks.table)
-            if isinstance(masks, MaskSet)
-            else _keyed(masks, scan),
+            "readings": lazy_if_large(READING_AXES, shape, np.float32, regions.readings),
+            "reading_flags": lazy_if_large(READING_AXES, shape, np.uint8, regions.reading_flags),
+            "noise_std": lazy_if_large(READING_AXES, shape, np.float32, regions.noise_std),
+            "masks": _mask_variable(masks, scan),
             "alpha": ("band", np.array(calibration.alpha, np.float32)),
             "beta": ("band", np.array(calibration.beta, np.float32)),
             "psf": (("band", "psf_y", "psf_x"), psf.astype(np.float32)),
@@ -72,7 +61,7 @@ def calibrate(
     if calibration.uncertainty:
         relative = _relative_uncertainty(calibration, instrument).astype(np.float32)
         measurements["calibration_uncertainty"] = "band", relative
-    return measurements if np.prod(shape) > LAZY_ABOVE_READINGS else measurements.load()
+    return measurements
 
 
 def _check_match(scan: Acquisition, instrument: Instrument, masks: MaskSet | MaskKey) -> None:
@@ -108,15 +97,15 @@ def _relative_uncertainty(calibration: Calibration, instrument: Instrument) -> n
     )
 
 
-class _Windows:
-    """The three large variables over some rows and columns, from one read of the counts."""
+class _Regions:
+    """The three large variables over a region, from one read of its counts."""
 
     def __init__(self, granule: Granule, calibration: Calibration, max_count: int) -> None:
         self._granule, self._calibration, self._max_count = granule, calibration, max_count
-        self._last: tuple[object, np.ndarray, np.ndarray] | None = None
+        self._last: tuple[Region, np.ndarray, np.ndarray] | None = None
 
-    def _read(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        last = self._last
+    def _read(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        last, (_, rows, columns, _) = self._last, region
         if last is None or last[0] != (rows, columns):
             counts = np.asarray(self._granule.counts[rows, columns])
             state = self._granule.received(rows, columns)
@@ -128,61 +117,33 @@ class _Windows:
             last = self._last = (rows, columns), counts, flags
         return last[1:]
 
-    def readings(self, rows: slice, columns: slice) -> np.ndarray:
-        counts, flags = self._read(rows, columns)
+    def readings(self, region: Region) -> np.ndarray:
+        counts, flags = self._read(region)
         readings = to_readings(counts, self._calibration)
         readings[flags > 0] = np.nan
-        return _bands_first(readings)
+        return _bands_first(readings, region)
 
-    def flags(self, rows: slice, columns: slice) -> np.ndarray:
-        return _bands_first(self._read(rows, columns)[1])
+    def reading_flags(self, region: Region) -> np.ndarray:
+        return _bands_first(self._read(region)[1], region)
 
-    def noise_std(self, rows: slice, columns: slice) -> np.ndarray:
-        return _bands_first(reading_noise_std(self._read(rows, columns)[0], self._calibration))
-
-
-def _bands_first(values: np.ndarray) -> np.ndarray:
-    return np.moveaxis(values, -1, 0).copy()
+    def noise_std(self, region: Region) -> np.ndarray:
+        return _bands_first(reading_noise_std(self._read(region)[0], self._calibration), region)
 
 
-def _keyed(key: MaskKey, scan: Acquisition) -> xr.Variable:
+def _bands_first(values: np.ndarray, region: Region) -> np.ndarray:
+    bands, _, _, exposures = region
+    return np.moveaxis(values, -1, 0)[bands, ..., exposures].copy()
+
+
+def _mask_variable(masks: MaskSet | MaskKey, scan: Acquisition) -> xr.Variable:
+    if isinstance(masks, MaskSet):
+        return xr.Variable(MASK_AXES, masks.table)
     shape = (scan.rows, scan.columns, scan.exposures, scan.side, scan.side)
 
-    def window(rows: slice, columns: slice) -> np.ndarray:
-        lines = range(scan.rows)[rows]
-        masks = np.empty((len(lines), len(range(scan.columns)[columns]), *shape[2:]), np.uint8)
-        for line, row in zip(masks, lines, strict=True):
-            line[:] = key.line(scan, row)[columns]
-        return masks
+    def read(region: Region) -> np.ndarray:
+        part = np.empty(np.broadcast_to(0, shape)[region].shape, np.uint8)
+        for line, row in zip(part, range(scan.rows)[region[0]], strict=True):
+            line[:] = masks.line(scan, row)[region[1:]]
+        return part
 
-    return _lazy(MASK_AXES, shape, np.uint8, window, row_axis=0)
-
-
-def _lazy(
-    axes: tuple[str, ...], shape: tuple[int, ...], dtype: Any, window: Window, row_axis: int = 1
-) -> xr.Variable:
-    return xr.Variable(axes, indexing.LazilyIndexedArray(_Computed(shape, dtype, window, row_axis)))
-
-
-class _Computed(BackendArray):
-    """An array for xarray's lazy indexing, computed for the rows and columns that are asked for."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: Any, window: Window, row_axis: int) -> None:
-        self.shape, self.dtype, self._window, self._row_axis = (
-            shape,
-            np.dtype(dtype),
-            window,
-            row_axis,
-        )
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return np.asarray(indexing.explicit_indexing_adapter(key, self.shape, support, self._get))
-
-    def _get(self, key: tuple[int | slice, ...]) -> np.ndarray:
-        place, rest = [], list(key)
-        for axis in (self._row_axis, self._row_axis + 1):
-            index = key[axis]
-            place.append(index if isinstance(index, slice) else slice(index, index + 1))
-            rest[axis] = slice(None) if isinstance(index, slice) else 0
-        return np.asarray(self._window(*place)[tuple(rest)])
+    return lazy_if_large(MASK_AXES, shape, np.uint8, read)

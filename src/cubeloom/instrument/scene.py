@@ -1,5 +1,6 @@
 """Any scene as radiance in the instrument's bands, with notes on what had to be assumed."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -62,7 +63,7 @@ def to_radiance(
         notes.append(f"the scene is mirrored out to whole macro-pixels, {shape[1]} x {shape[2]}")
 
     radiance, scene_nm = np.empty(shape, np.float32), scene["wavelength_nm"].values
-    is_radiance = scene.attrs.get("units") == RADIANCE_UNITS
+    is_radiance = _is_radiance(scene.attrs.get("units", ""))
     solar = sum(not band.is_thermal for band in instrument.bands)
     for name, group in (("VIS-NIR", slice(solar)), ("MWIR", slice(solar, None))):
         bands, usable = instrument.bands[group], (scene_nm >= THERMAL_FROM_NM) == (name == "MWIR")
@@ -72,13 +73,14 @@ def to_radiance(
             notes += _resample(cube, scene_nm, usable, bands, is_radiance, radiance[group])
             if not is_radiance:
                 notes.append(
-                    f"the scene is not in {RADIANCE_UNITS}: its {name} bands are scaled to a typical Earth scene's radiance"
+                    f"the scene is not in {RADIANCE_UNITS}: "
+                    f"its {name} bands are scaled to a typical Earth scene's radiance"
                 )
                 _scale(radiance[group], bands, side)
         elif name == "MWIR":
             notes.append(
-                f"the scene has no MWIR: the thermal field is synthetic, {TYPICAL_TEMPERATURE_K:g} K "
-                f"with {TEXTURE_K:g} K of the scene's texture"
+                "the scene has no MWIR: the thermal field is synthetic, "
+                f"{TYPICAL_TEMPERATURE_K:g} K with {TEXTURE_K:g} K of the scene's texture"
             )
             _synthesise_thermal(cube.mean(axis=0), bands, radiance[group])
         else:
@@ -97,6 +99,12 @@ def to_radiance(
         glow = np.array([band.black_body(fire.temperature_k) for band in instrument.bands])
         radiance[:, fire.y, fire.x] += fire.fraction * glow
     return radiance, notes
+
+
+def _is_radiance(units: str) -> bool:
+    """W m-2 sr-1 um-1 however it is punctuated, as in W/(m^2 sr um)."""
+    letters = re.sub(r"[^a-z]", "", re.sub("[\u00b5\u03bc]", "u", units.lower()))
+    return letters in ("wmsrum", "wmumsr")
 
 
 def _filled(cube: np.ndarray, source: str) -> tuple[np.ndarray, list[str]]:
@@ -121,7 +129,7 @@ def _resample(
     is_radiance: bool,
     out: np.ndarray,
 ) -> list[str]:
-    """Average the spectrum, linear between the scene's bands and flat beyond, over each response."""
+    """Average over each response a spectrum that is linear between bands, and flat beyond."""
     order = np.flatnonzero(usable)[np.argsort(scene_nm[usable])]
     known_nm = scene_nm[order]
     weights = np.zeros((len(bands), len(cube)), np.float32)

@@ -6,8 +6,8 @@ from cubeloom.formats.planck import planck_slope
 from cubeloom.instrument.calibration import Calibration
 from cubeloom.instrument.description import TYPICAL_TEMPERATURE_K, Instrument
 from cubeloom.instrument.detector import reading_noise_std
+from cubeloom.instrument.matched_filter import ScreeningTables
 from cubeloom.instrument.optics import compose
-from cubeloom.instrument.screening import ScreeningTables
 
 BACKGROUND_K = 3.0
 CORRELATION_MICRO_PIXELS = 4.0
@@ -43,7 +43,10 @@ def screening_tables(instrument: Instrument, calibration: Calibration) -> Screen
     dy, dx = y[:, None] - y, x[:, None] - x
 
     return ScreeningTables(
-        *np.array([dark, 1 / (gain * unit), calibration.alpha, calibration.beta], np.float32),
+        dark=dark.astype(np.float32),
+        scale=(1 / (gain * unit)).astype(np.float32),
+        alpha=np.array(calibration.alpha, np.float32),
+        beta=np.array(calibration.beta, np.float32),
         throughput=throughput.reshape(len(bands), -1).astype(np.float32),
         background=BACKGROUND_K**2 * blurred[:, dy, dx] + UNKNOWN_LEVEL_K**2,
         templates=points[:, dy[:, centre], dx[:, centre]],

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from fastcrc.crc16 import ibm_3740 as crc16
@@ -16,8 +17,6 @@ HOPS = 12
 CONVINCING = 3
 
 _unpack_header = struct.Struct(">3H").unpack_from
-# Version 0 and unsegmented: one place in 32 of noise, so the rest is passed over in C.
-_LIKELY_HEADER = rb"[\x00-\x1f].[\xc0-\xff]"
 
 
 class Header(NamedTuple):
@@ -30,7 +29,7 @@ class Header(NamedTuple):
         return self.identification & APID_MASK
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def sequence_count(self) -> int:
         return self.sequence % COUNT_MODULUS
 
 
@@ -61,7 +60,7 @@ class PacketFinder:
     def __init__(self, prefix_bytes: int) -> None:
         self._prefix = prefix_bytes
         self._sizes: dict[int, set[int]] = {}
-        self._search = re.compile(_LIKELY_HEADER, re.DOTALL).search
+        self._segmented = False
 
     @property
     def lookahead(self) -> int:
@@ -76,44 +75,61 @@ class PacketFinder:
         at, in_step, stop = start + self._prefix, True, stop + self._prefix
         while at < stop:
             header = read_header(data, at, end)
-            if (
-                header
-                and at + header.size <= end
-                and self._is_packet(data, at, end, header, in_step)
-            ):
-                self._learn(header)
+            if header and self._is_packet(data, at, end, header, in_step):
+                self._sizes.setdefault(header.identification, set()).add(header.size)
                 yield at, header
                 at, in_step = at + header.size + self._prefix, True
-            elif found := self._search(data, at + 1, min(end, stop + 3)):
-                at, in_step = found.start(), False
             else:
-                return
+                at, in_step = self._next_candidate(data, at + 1, stop, end), False
+
+    def _next_candidate(self, data: bytes, start: int, stop: int, end: int) -> int:
+        """The next possible header whose length leads to another, or to the end."""
+        likely = _likely_header(min(0xFF, max(0, end - start) >> 8))
+        for found in likely.finditer(data, start, min(end, stop + 4)):
+            at = found.start()
+            if at + MIN_PACKET_BYTES > end:
+                break
+            after = at + MIN_PACKET_BYTES + (data[at + 4] << 8 | data[at + 5])
+            if after == end or (after + self._prefix < end and data[after + self._prefix] < 0x20):
+                return at
+        return stop
 
     def _is_packet(self, data: bytes, at: int, end: int, header: Header, in_step: bool) -> bool:
         sizes = self._sizes.get(header.identification, ())
         evidence = in_step + bool(sizes) + (header.size in sizes)
         chain, after = {header.identification}, at + header.size
+        if after > end or evidence >= CONVINCING:
+            return after <= end
+        links = [(at, after)]
         for hop in range(1, HOPS + 1):
-            if evidence >= CONVINCING:
-                return True
-            if after >= end:
-                evidence += 2 * (after == end)
-                break
-            if not (following := read_header(data, after + self._prefix, end)):
+            evidence += 2 * (after == end)
+            following = read_header(data, after + self._prefix, end)
+            if not following or evidence >= CONVINCING:
                 break
             repeats = following.identification in chain or following.identification in self._sizes
             evidence += 2 * repeats + (hop % 6 == 0)
             chain.add(following.identification)
             after += self._prefix + following.size
+            links.append((after - following.size, after))
         if evidence >= CONVINCING:
-            return True
-        return evidence > 0 and crc16(memoryview(data)[at : at + header.size]) == 0
-
-    def _learn(self, header: Header) -> None:
-        self._sizes.setdefault(header.identification, set()).add(header.size)
-        if header.sequence >> 14 != 3 and self._search is not _search_segmented:
-            self._search = _search_segmented
+            familiar = chain | self._sizes.keys()
+            if not any(_swallows(data, *link, familiar) for link in links[:-1] or links):
+                return True
+        return in_step and crc16(memoryview(data)[at : at + header.size]) == 0
 
 
-# A segmented stream's headers may carry any sequence flags.
-_search_segmented = re.compile(rb"[\x01-\x1f]|\x00[^\x00]|\x00\x00[\x40-\xff]").search
+def _swallows(data: bytes, start: int, end: int, identifications: set[int]) -> bool:
+    """A false length that ends where a true packet does would borrow that packet's evidence."""
+    for identification in identifications - {0}:
+        at, mark = start, identification.to_bytes(2)
+        while (at := data.find(mark, at + 1, end)) >= 0:
+            if (inner := read_header(data, at, end)) and at + inner.size == end:
+                return True
+    return False
+
+
+@cache
+def _likely_header(top_length_byte: int) -> re.Pattern[bytes]:
+    """Version 0, not zeros, and short enough to fit: the rest is passed over in C."""
+    pattern = rb"[\x00-\x1f](?=...[\x00-\x%02x])(?<!\x00(?=\x00[\x00-\x3f]))" % top_length_byte
+    return re.compile(pattern, re.DOTALL)

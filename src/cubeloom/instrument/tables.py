@@ -37,7 +37,7 @@ PerBand = Annotated[list[Item], BeforeValidator(_listed), Field(min_length=1)]
 
 
 class Table(BaseModel):
-    """A table whose keys, and whose `kind` and `side`, may be in any letter case."""
+    """A table whose keys, and the words that choose a kind, may be in any letter case."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -59,9 +59,11 @@ def fold_case(table: Any) -> Any:
     folded = {key.lower(): value for key, value in table.items()}
     if len(folded) < len(table):
         raise ValueError("a key is given twice, in different letter case")
-    for key in ("kind", "side"):
-        if isinstance(folded.get(key), str):
-            folded[key] = folded[key].lower()
+    for key, value in folded.items():
+        if isinstance(value, bool):  # which would otherwise pass for 0 or 1
+            raise ValueError(f"{key}: needs a number or text, not {value}")
+        if key in ("kind", "side", "response") and isinstance(value, str):
+            folded[key] = value.lower()
     return folded
 
 
