@@ -61,7 +61,8 @@ def smooth_start(operator: Cassi, frames: np.ndarray) -> np.ndarray:
     light, norm = (operator.adjoint(np.where(kept, part, 0)) for part in (frames, flat))
     prior = 1e-3 * norm.mean()
     light += prior * light.sum() / norm.sum()
-    start: np.ndarray = gaussian_filter(light, (1, 2, 2)) / gaussian_filter(norm + prior, (1, 2, 2))
+    light, norm = (gaussian_filter(part, (1, 2, 2)) for part in (light, norm + prior))
+    start: np.ndarray = light / np.maximum(norm, prior)
     return start
 
 

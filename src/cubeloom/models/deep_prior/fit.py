@@ -1,0 +1,198 @@
+"""Fit a deep prior to one set of readings, through any linear operator. It never sees the truth."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import track
+
+from cubeloom.errors import MethodError
+from cubeloom.models.deep_prior.penalty import tv_gradient
+from cubeloom.models.deep_prior.priors import guided_prior, random_prior
+from cubeloom.models.deep_prior.settings import PriorSettings
+from cubeloom.models.tv import SpectralTerm
+
+# The first penalty weight, over the start's left-out error as it spreads back to one sample.
+WEIGHT_OVER_ERROR = 0.2
+SOFTNESS = 0.005
+CHECK_EVERY = 25
+RISES = 2
+AVERAGED_ITERATES = 50
+
+
+class Operator(Protocol):
+    """A linear map from (band, y, x) NumPy arrays to readings of any shape."""
+
+    def forward(self, scene: np.ndarray, /) -> np.ndarray: ...
+
+    def adjoint(self, readings: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class PriorFit:
+    """The estimate, and how it came about.
+
+    Attributes
+    ----------
+    left_out_rms : float
+        The error in predicting the left-out readings, taken before they joined the fit.
+    weight : float
+        The penalty's last weight, in the units of `models.cassi_tv.CassiTv`.
+    """
+
+    estimate: np.ndarray
+    left_out_rms: float
+    iterations: int
+    weight: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Misfit:
+    """sum(precision (readings - A cube)^2) / 2; a reading that is not used has precision 0."""
+
+    operator: Operator
+    readings: np.ndarray
+    precision: np.ndarray
+
+    def residual(self, cube: np.ndarray) -> np.ndarray:
+        residual: np.ndarray = self.readings - self.operator.forward(cube)
+        return residual
+
+    def gradient(self, cube: np.ndarray) -> np.ndarray:
+        return self.operator.adjoint(-self.precision * self.residual(cube))
+
+    def squares(self, cube: np.ndarray) -> np.ndarray:
+        """Return the weighted squared residual of each reading in use."""
+        squares: np.ndarray = (self.precision * self.residual(cube) ** 2)[self.precision > 0]
+        return squares
+
+    def rms(self, cube: np.ndarray) -> float:
+        return float(np.sqrt(self.squares(cube).mean()))
+
+    def only(self, chosen: np.ndarray) -> "_Misfit":
+        return replace(self, precision=self.precision * chosen)
+
+
+def fit_deep_prior(
+    operator: Operator,
+    readings: np.ndarray,
+    start: np.ndarray,
+    left_out: np.ndarray,
+    *,
+    variance: np.ndarray | float = 1.0,
+    settings: PriorSettings | None = None,
+    device: str = "cpu",
+) -> PriorFit:
+    """Reconstruct the (band, y, x) cube behind `readings`, which are NaN where missing.
+
+    Parameters
+    ----------
+    start
+        An estimate, such as TV's, made without the left-out readings. The recipes with a random
+        start take only its shape and its peak.
+    left_out
+        True for the few per cent of the readings that steer and stop the fit.
+    variance
+        Each reading's noise variance, relative to the typical one.
+    """
+    settings = settings or PriorSettings()
+    peak = float(np.percentile(np.abs(start), 99.9)) or 1.0
+    kept = np.isfinite(readings)
+    misfit = _Misfit(
+        operator,
+        np.where(kept, readings / peak, 0).astype(np.float32),
+        np.where(kept, 1 / variance, 0).astype(np.float32),
+    )
+    recipe = _fit_guided if settings.recipe == "guided" else _fit_published
+    with torch.random.fork_rng([] if device == "cpu" else None):
+        torch.manual_seed(settings.seed)
+        try:
+            fit = recipe(misfit, (start / peak).astype(np.float32), left_out, settings, device)
+        except torch.OutOfMemoryError as error:
+            raise MethodError("The deep prior does not fit the GPU. Use --device cpu.") from error
+    if not np.isfinite(fit.estimate).all():
+        raise MethodError("The deep prior diverged. Lower its learning rate, or use method tv.")
+    return PriorFit(fit.estimate * peak, fit.left_out_rms * peak, fit.iterations, fit.weight * peak)
+
+
+def _fit_published(
+    misfit: _Misfit, start: np.ndarray, left_out: np.ndarray, settings: PriorSettings, device: str
+) -> PriorFit:
+    """Descend the data loss alone, and keep the iterate that best predicts the left-out readings.
+
+    The authors' code picks that iterate against the truth.
+    """
+    prior = random_prior(start.shape, settings, device)
+    fitted, held = misfit.only(~left_out), misfit.only(left_out)
+    lowest, best = np.inf, np.full_like(start, np.nan)
+    for iteration in _progress(settings.steps):
+        prior.descend(fitted.gradient)
+        if iteration % CHECK_EVERY == 0 or iteration == settings.steps:
+            cube = prior.cube()
+            if (error := held.rms(cube)) <= lowest:
+                lowest, best = error, cube
+    return PriorFit(best, lowest, settings.steps)
+
+
+def _fit_guided(
+    misfit: _Misfit, start: np.ndarray, left_out: np.ndarray, settings: PriorSettings, device: str
+) -> PriorFit:
+    """Descend the data loss and a TV penalty, and average the iterates.
+
+    When the left-out error rises the fit is learning noise, so the penalty doubles; a second
+    rise ends it. The left-out readings then join for a last stretch.
+    """
+    spectral = SpectralTerm.learn(start)
+    prior = guided_prior(start, spectral, settings, device)
+    fitted, held = misfit.only(~left_out), misfit.only(left_out)
+    weight = WEIGHT_OVER_ERROR * held.rms(start) * _gain(fitted, start.shape)
+
+    def gradient(cube: np.ndarray) -> np.ndarray:
+        total: np.ndarray = fitted.gradient(cube) + weight * tv_gradient(cube, spectral, SOFTNESS)
+        return total
+
+    last_stretch = settings.steps // 8
+    joining = settings.steps - last_stretch
+    average, best, rises = start.copy(), None, 0
+    for iteration in _progress(settings.steps):
+        share = max(1 / AVERAGED_ITERATES, 4 / (iteration + 3))
+        average += share * (prior.descend(gradient) - average)
+        if iteration < joining and iteration % CHECK_EVERY == 0:
+            squares = held.squares(average)
+            if best is None or squares.sum() < best.sum():
+                best = squares
+            elif _clearly_positive(squares - best):
+                best, weight, rises = squares, 2 * weight, rises + 1
+                joining = iteration if rises == RISES else joining
+        if iteration == joining:
+            left_out_rms, fitted = held.rms(average), misfit
+        if iteration == joining + last_stretch:
+            break
+    return PriorFit(average, left_out_rms, iteration, weight)
+
+
+def _clearly_positive(differences: np.ndarray) -> bool:
+    """Is their mean more than two standard errors above zero?"""
+    return bool(differences.mean() > 2 * differences.std() / np.sqrt(differences.size))
+
+
+def _gain(misfit: _Misfit, shape: tuple[int, ...]) -> float:
+    """Return the RMS length of the weighted operator's columns, from one random probe."""
+    probe = torch.randn(shape).numpy()
+    return float(
+        np.sqrt(np.sum(misfit.precision * misfit.operator.forward(probe) ** 2) / probe.size)
+    )
+
+
+def _progress(steps: int) -> Iterable[int]:
+    return track(
+        range(1, steps + 1),
+        "Fitting the deep prior",
+        console=Console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )
