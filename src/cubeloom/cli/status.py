@@ -1,0 +1,73 @@
+"""`cubeloom status`."""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from cubeloom.cli.arguments import ArchiveArgument, Json
+from cubeloom.cli.terminal import percent, print_table
+
+if TYPE_CHECKING:
+    from cubeloom.archive.survey import Survey
+
+commands = typer.Typer()
+
+
+@commands.command()
+def status(archive: ArchiveArgument, as_json: Json = False) -> None:
+    """Show each granule's state, the backlog and the age of the last data. Needs no Prefect."""
+    from cubeloom.archive.archive import Archive
+    from cubeloom.archive.survey import Survey
+
+    survey = Survey(Archive.open(archive))
+    document = _document(survey)
+    if as_json:
+        print(json.dumps(document))
+    else:
+        _print(survey, document)
+
+
+def _document(survey: "Survey") -> dict[str, Any]:
+    from cubeloom.archive.times import format_time
+
+    last = survey.last_received
+    return {
+        "granules": [standing.to_json() for standing in survey.standings],
+        "backlog": survey.backlog,
+        "files_waiting": survey.files_waiting,
+        "last_received": last and format_time(last),
+        "last_data_age_s": last and round((survey.time - last).total_seconds()),
+        "quarantined": [
+            {"file": each.file_name, "reason": each.reason, "folder": each.folder}
+            for each in survey.archive.quarantine.all().values()
+        ],
+    }
+
+
+def _print(survey: "Survey", document: dict[str, Any]) -> None:
+    import humanize
+
+    print_table(
+        ("Granule", "State", "Received", "Revision", "Reason"),
+        (
+            (
+                row["id"],
+                row["state"],
+                percent(row["completeness"]),
+                row["revision"],
+                row["reason"] or "",
+            )
+            for row in document["granules"]
+        ),
+    )
+    print_table(
+        ("Quarantined", "Reason"), ((row["file"], row["reason"]) for row in document["quarantined"])
+    )
+    states = Counter(standing.state for standing in survey.standings)
+    print(f"Granules: {', '.join(f'{n} {state}' for state, n in states.items()) or 'none'}.")
+    print(f"Backlog: {survey.backlog} to make, {survey.files_waiting} files to ingest.")
+    if survey.last_received:
+        age = humanize.naturaldelta(survey.time - survey.last_received)
+        print(f"Last data: {document['last_received']}, {age} ago.")

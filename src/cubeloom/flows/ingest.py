@@ -1,0 +1,136 @@
+"""The ingest step: files to deliveries, and deliveries to granules."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from cubeloom.archive import inbox
+from cubeloom.archive.archive import Archive
+from cubeloom.archive.bundles import Collection
+from cubeloom.archive.records import (
+    ALARMS_FILE,
+    DELIVERY_FILE,
+    Delivery,
+    Receipt,
+    StoredGranule,
+)
+from cubeloom.archive.survey import next_revision
+from cubeloom.errors import InputError
+from cubeloom.flows.failures import describe, system_errno
+from cubeloom.flows.granules import Source, open_sources
+from cubeloom.flows.progress import report_progress
+
+Result = Literal["ingested", "duplicate", "quarantined", "left", "failed"]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What became of one file. `named` says that it was given by name, not found in the inbox."""
+
+    file_name: str
+    result: Result
+    detail: str
+    named: bool = False
+
+
+def ingest(location: str, files: Sequence[str], prefix_bytes: int | None) -> list[Ingested]:
+    """Keep the files and the inbox's, then merge them into their granules."""
+    archive = Archive.open(location)
+    archive.check_editable_files()
+    with archive.storage.workspace.lock("ingest"):
+        named = [inbox.keep(archive, Path(file), prefix_bytes) for file in files]
+        arrivals = named + inbox.empty_inbox(archive, prefix_bytes)
+        _forget_fruitless(archive, arrivals)
+        taken = ingest_pending(archive)
+    report = [
+        Ingested(each.file_name, "left", each.left)
+        if each.left
+        else Ingested(each.file_name, "duplicate", "this very file was ingested before")
+        for each in arrivals
+        if each.sha256 not in taken
+    ]
+    named_hashes = {arrival.sha256 for arrival in named}
+    return report + [replace(each, named=sha256 in named_hashes) for sha256, each in taken.items()]
+
+
+def ingest_pending(archive: Archive) -> dict[str, Ingested]:
+    """Ingest every delivery that has no receipt; the results by SHA-256."""
+    pending, taken = archive.pending_deliveries(), {}
+    for done, (sha256, delivery) in enumerate(pending.items()):
+        report_progress("Ingesting", done, len(pending))
+        taken[sha256] = Ingested(delivery.file_name, *_take(archive, sha256, delivery))
+    return taken
+
+
+def _forget_fruitless(archive: Archive, arrivals: list[inbox.Arrival]) -> None:
+    """A file that gave no granule is read anew when offered again: the APIDs may be right now."""
+    for arrival in arrivals:
+        receipt = archive.receipts.get(arrival.sha256) if arrival.sha256 else None
+        if receipt and not receipt.granules:
+            archive.receipts.discard(arrival.sha256)
+
+
+def _take(archive: Archive, sha256: str, delivery: Delivery) -> tuple[Result, str]:
+    """Ingest one delivery. One that fails stays pending, and the others go on."""
+    try:
+        try:
+            receipt = _merge_all(archive, sha256, delivery)
+        except InputError as error:
+            if system_errno(error):
+                raise
+            inbox.quarantine(archive, sha256, delivery, str(error))
+            return "quarantined", str(error)
+        if archive.quarantine.get(sha256):
+            archive.quarantine.discard(sha256)
+    except Exception as error:
+        return "failed", describe(error)
+    return "ingested", receipt.account.describe() if receipt.account else "a measurement file"
+
+
+def _merge_all(archive: Archive, sha256: str, delivery: Delivery) -> Receipt:
+    """The receipt comes last, and merging twice changes nothing, so any step may be repeated."""
+    with (
+        archive.deliveries.open(sha256) as folder,
+        open_sources(archive, folder / DELIVERY_FILE, sha256, delivery) as contents,
+    ):
+        revisions = {each.granule_id: _merge(archive, each, sha256) for each in contents.sources}
+        receipt = Receipt(
+            file_name=delivery.file_name,
+            received=delivery.received,
+            granules=revisions,
+            account=contents.account(),
+            alarms=len(contents.alarms),
+        )
+        alarms = [alarm.model_dump(mode="json") for alarm in contents.alarms]
+    with archive.storage.draft() as draft:
+        (draft.path / ALARMS_FILE).write_text(json.dumps(alarms))
+        archive.receipts.publish(sha256, receipt, draft)
+    return receipt
+
+
+def _merge(archive: Archive, source: Source, sha256: str) -> int:
+    """Add a delivery's part to its granule; return the revision that holds it."""
+    shelf = archive.sequences if source.is_sequence else archive.granules
+    history = revisions_of(shelf, source.granule_id)
+    while True:
+        earlier = next((each for each in reversed(history) if sha256 not in each.deliveries), None)
+        with archive.storage.draft() as draft:
+            merged = source.merge(shelf, earlier, next_revision(earlier), draft)
+            # A killed run may have got this far; then the merge only served to count the packets.
+            if history and (history[-1] is not earlier or merged.digest == earlier.digest):
+                return history[-1].revision
+            shelf.publish(merged.name, merged, draft)
+        # Only the newest revision counts, and another machine may have won or be further on.
+        history = revisions_of(shelf, source.granule_id)
+        if sha256 in history[-1].deliveries:
+            return history[-1].revision
+
+
+def revisions_of(shelf: Collection[StoredGranule], granule_id: str) -> list[StoredGranule]:
+    """A granule's revisions, oldest first, read from their manifests."""
+    pattern = re.compile(rf"{re.escape(granule_id)}\.r\d+")
+    found = (shelf.get(name) for name in shelf.names() if pattern.fullmatch(name))
+    return sorted(filter(None, found), key=lambda each: each.revision)

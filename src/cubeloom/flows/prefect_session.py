@@ -1,0 +1,63 @@
+"""Reach the configured Prefect server, or its embedded one, for a run started from a terminal."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cubeloom.errors import InputError
+
+if TYPE_CHECKING:
+    from prefect.client.schemas.objects import State
+
+T = TypeVar("T")
+
+SERVER_DEFAULTS = {
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",
+    # With the defaults, a short-lived server stops before it has recorded the tasks.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "500",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
+# The terminal shows our own progress and messages; the server still gets the log.
+_QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+
+
+@contextmanager
+def prefect_session() -> Iterator[None]:
+    """Enter this before Prefect is first imported, which is when it reads its settings."""
+    for name, value in (SERVER_DEFAULTS | _QUIET).items():
+        os.environ.setdefault(name, value)
+
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_HOME, temporary_settings
+
+    if url := PREFECT_API_URL.value():
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise InputError(
+                    f"PREFECT_API_URL: no Prefect server answers at {url} ({error}). "
+                    "Start it, or run with --direct."
+                )
+        yield
+        return
+
+    from prefect.server.api.server import SubprocessASGIServer
+
+    from cubeloom.archive.workspace import Workspace
+
+    server = SubprocessASGIServer()
+    # Two servers that migrate a new database at once break each other. It stops at exit.
+    with Workspace(PREFECT_HOME.value()).lock("embedded-server"):
+        server.start()
+    with temporary_settings({PREFECT_API_URL: server.api_url}):
+        yield
+
+
+def result_of(state: "State[Any]", expected: type[T]) -> T:
+    """What a flow returned, even from a run marked as failed; or the error that ended it."""
+    result = state.result(raise_on_failure=False)
+    if isinstance(result, BaseException):
+        raise result
+    assert isinstance(result, expected)
+    return result

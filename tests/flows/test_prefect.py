@@ -1,0 +1,57 @@
+import json
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+
+def cubeloom(*arguments, home, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+    return subprocess.run(
+        [sys.executable, "-m", "cubeloom", *map(str, arguments)],
+        env=inherited | {"PREFECT_HOME": str(home)} | variables,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def test_packets_become_a_cube_through_prefects_embedded_server(station, processed, tmp_path):
+    station.drop("pass.bin", station.packets())
+
+    run = cubeloom("process", station.root, home=tmp_path / "prefect")
+
+    assert run.returncode == 0, run.stderr
+    assert "Traceback" not in run.stderr
+    assert station.cube().equals(processed().cube())
+    granule_id = station.granules()[0]["id"]
+    with closing(sqlite3.connect(tmp_path / "prefect" / "prefect.db")) as database:
+        [(name, state)] = database.execute("select name, state_type from flow_run")
+        tasks = dict(database.execute("select name, state_type from task_run"))
+        [(table,)] = database.execute("select data from artifact where key = 'cubeloom-quality'")
+    assert (name.startswith("process archive 20"), state) == (True, "COMPLETED")
+    assert tasks[f"product {granule_id}.r001"] == tasks["ingest"] == "COMPLETED"
+    assert json.loads(json.loads(table))[0]["granule"] == granule_id
+
+
+def test_a_server_that_is_down_is_named_with_the_way_round_it(station, tmp_path):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unanswered.getsockname()[1]}/api"
+        run = cubeloom("process", station.root, home=tmp_path, PREFECT_API_URL=url)
+
+    assert run.returncode == 2
+    assert url in run.stderr
+    assert "--direct" in run.stderr
+
+
+def test_status_and_an_idle_run_load_no_heavy_library(processed):
+    script = (
+        "import sys; from cubeloom.cli.app import app\n"
+        "for command in (['status'], ['process', '--direct'], ['reprocess', '--dry-run']):\n"
+        "    app([*command, sys.argv[1]], standalone_mode=False)\n"
+        "assert not {'prefect', 'numba', 'onnxruntime', 'xarray', 'zarr'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, processed().root], check=True)
