@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+from cubeloom.cli.arguments import Json
+from cubeloom.cli.terminal import percent, print_table
+
 commands = typer.Typer()
 
 
@@ -18,13 +21,9 @@ def score(
         float | None,
         typer.Option(min=1e-30, help="One peak for all bands, in place of each band's maximum."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Give the PSNR, SSIM and spectral angle (SAM) of a cube against a reference."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
     from cubeloom.products import score as scoring
 
     result = scoring.score(cube, reference, peak)
@@ -36,15 +35,16 @@ def score(
         rows = [_finite({"wavelength_nm": w, "psnr_db": p, "ssim": s}) for w, p, s in bands]
         print(json.dumps({**_finite(means), "bands": rows}, indent=2))
         return
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in ("Band", "Wavelength (nm)", "PSNR (dB)", "SSIM"):
-        table.add_column(heading, justify="right")
-    for number, (centre, psnr_db, ssim) in enumerate(bands, start=1):
-        table.add_row(str(number), _text(centre, "g"), _text(psnr_db, ".2f"), _text(ssim, ".4f"))
-    Console().print(table)
+    print_table(
+        ("Band", "Wavelength (nm)", "PSNR (dB)", "SSIM"),
+        [
+            (number, _text(centre, "g"), _text(psnr_db, ".2f"), _text(ssim, ".4f"))
+            for number, (centre, psnr_db, ssim) in enumerate(bands, start=1)
+        ],
+    )
     print(
         f"PSNR {_text(result.psnr_db, '.2f')} dB, SSIM {_text(result.ssim, '.4f')}, "
-        f"SAM {_text(result.sam_deg, '.2f')} degrees, on {result.compared:.1%} of the samples"
+        f"SAM {_text(result.sam_deg, '.2f')} degrees, on {percent(result.compared)} of the samples"
     )
 
 

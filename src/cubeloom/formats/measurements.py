@@ -1,6 +1,5 @@
 """Measurement files, and the Dataset that calibration hands to reconstruction."""
 
-from collections.abc import Hashable
 from datetime import datetime
 from enum import IntFlag
 from functools import partial
@@ -205,8 +204,8 @@ def _checked(source: str, name: str, values: Array, may_lack: bool) -> Array:
     return cast
 
 
-def _read_attrs(container: Container, data_name: str) -> dict[Hashable, Any]:
-    attrs: dict[Hashable, Any] = {}
+def _read_attrs(container: Container, data_name: str) -> dict[str, Any]:
+    attrs: dict[str, Any] = {}
     if units := container.arrays[data_name].attrs.get("units"):
         attrs["units"] = units
     attrs |= container.attrs

@@ -38,10 +38,12 @@ def _outline(pointing: Pointing, height: int, width: int) -> Floats | None:
     def on_earth(angles: Floats) -> Any:
         return np.isfinite(pointing.locate(angles[..., 0], angles[..., 1])[0])
 
-    nearest_nadir = np.clip(0, corners.min(axis=0), corners.max(axis=0))
-    if not on_earth(nearest_nadir):
+    grid = np.stack(np.meshgrid(*np.linspace(corners[0], corners[2], 65).T), axis=-1)
+    seen = grid[on_earth(grid)]
+    if len(seen) < 3:
         return None
-    inside, outside = np.broadcast_to(nearest_nadir, border.shape), border
+    # The visible part is convex, so each ray from its middle leaves it once: bisect along them.
+    inside, outside = np.broadcast_to(seen.mean(axis=0), border.shape), border
     for _ in range(40):
         middle = (inside + outside) / 2
         hit = on_earth(middle)[:, None]

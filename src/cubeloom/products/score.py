@@ -1,8 +1,7 @@
 """PSNR, SSIM and spectral angle of a cube against the truth. Pixels that are NaN are left out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -40,65 +39,81 @@ def score(
     """Score a cube, less any padding to whole macro-pixels, against a scene of the same bands."""
     estimate, truth = _as_scene(cube), _as_scene(reference)
     _check_comparable(estimate, truth)
-    estimate = estimate[:, : truth.shape[1], : truth.shape[2]]
-    squared_error, counts = _squared_errors(estimate.variable, truth.variable)
-    if not counts.any():
+    cropped = estimate.variable[:, : truth.shape[1], : truth.shape[2]]
+    peaks = _peaks(truth.variable, peak)
+    means = _compare(cropped, truth.variable, ssim_peaks=peaks)
+    if not means.compared:
         raise InputError(
             f"{estimate.attrs['source']}: no pixel has data both here and in "
             f"{truth.attrs['source']}. Check the cube's quality flags."
         )
-    peaks = _peaks(truth.variable, peak)
-    band_psnr_db = _decibels(peaks, squared_error, counts)
-    band_ssim = ssim(estimate.variable, truth.variable, peaks)
     wavelength_nm = truth.coords.get("wavelength_nm", estimate.coords.get("wavelength_nm"))
+    band_psnr_db = _decibels(peaks, means.squared_error)
     return Score(
         psnr_db=_mean(band_psnr_db),
-        ssim=_mean(band_ssim),
-        sam_deg=sam_deg(estimate.variable, truth.variable),
-        compared=float(counts.sum() / truth.size),
+        ssim=_mean(means.similarity),
+        sam_deg=means.angle_deg,
+        compared=means.compared,
         band_psnr_db=band_psnr_db,
-        band_ssim=band_ssim,
+        band_ssim=means.similarity,
         wavelength_nm=None if wavelength_nm is None else wavelength_nm.values,
     )
 
 
 def psnr_db(estimate: Cube, truth: Cube, peak: ArrayLike | None = None) -> Floats:
     """Each band's 10 log10(peak^2 / mean squared error); by default the peak is the band's own."""
-    return _decibels(_peaks(truth, peak), *_squared_errors(estimate, truth))
+    return _decibels(_peaks(truth, peak), _compare(estimate, truth).squared_error)
 
 
 def ssim(estimate: Cube, truth: Cube, peak: ArrayLike | None = None) -> Floats:
     """Each band's structural similarity (Wang et al. 2004), over uniform 7 x 7 windows."""
-    sums, counts = np.zeros((2, len(truth)))
-    for band, scale in enumerate(_peaks(truth, peak)):
-        for a, b in _strips(estimate, truth, band, overlap=_WINDOW - 1):
-            similarity = _similarity(a / scale, b / scale) if scale > 0 else np.empty(0)
-            sums[band] += similarity.sum()
-            counts[band] += similarity.size
-    return np.asarray(sums / np.where(counts, counts, np.nan))
+    return _compare(estimate, truth, ssim_peaks=_peaks(truth, peak)).similarity
 
 
 def sam_deg(estimate: Cube, truth: Cube) -> float:
     """The mean angle between estimated and true spectra; NaN for one band, which has none."""
-    total, count = 0.0, 0
-    bands = [_strips(estimate, truth, band) for band in range(len(truth))]
-    for top in range(0, truth.shape[1], _STRIP_ROWS):
-        ab, aa, bb = np.zeros((3, min(_STRIP_ROWS, truth.shape[1] - top), truth.shape[2]))
-        for a, b in map(next, bands):
+    return _compare(estimate, truth).angle_deg
+
+
+class _Means(NamedTuple):
+    squared_error: Floats
+    similarity: Floats
+    angle_deg: float
+    compared: float
+
+
+def _compare(estimate: Cube, truth: Cube, ssim_peaks: Floats | None = None) -> _Means:
+    """Read both cubes once, a strip of one band at a time. SSIM, the costly part, is optional."""
+    bands, height, width = truth.shape
+    errors, similarities = np.zeros((2, bands, 2))  # a sum and a count for each band
+    angles = np.zeros(2)
+    above = [np.empty((2, 0, width))] * bands  # the rows that the next strip's windows reach
+    for top in range(0, height, _STRIP_ROWS):
+        rows = slice(top, top + _STRIP_ROWS)
+        ab, aa, bb = np.zeros((3, min(_STRIP_ROWS, height - top), width))
+        for band in range(bands):
+            a, b = pair = np.array([estimate[band, rows], truth[band, rows]], float)
+            errors[band] += _sum_and_count((a - b) ** 2)
             ab, aa, bb = ab + a * b, aa + a * a, bb + b * b
-        lit = (bb > 0) & np.isfinite(aa)
+            if ssim_peaks is not None and ssim_peaks[band] > 0:
+                pair = np.concatenate([above[band], pair / ssim_peaks[band]], axis=1)
+                similarities[band] += _sum_and_count(_similarity(*pair))
+                above[band] = pair[:, 1 - _WINDOW :].copy()
+        lit = (bb > 0) & (bands > 1)
         cosine = ab[lit] / np.maximum(np.sqrt(aa[lit] * bb[lit]), np.finfo(float).tiny)
-        total += np.degrees(np.arccos(cosine.clip(-1, 1))).sum()
-        count += cosine.size
-    return float(total / count) if count and len(truth) > 1 else np.nan
+        angles += _sum_and_count(np.degrees(np.arccos(cosine.clip(-1, 1))))
+    with np.errstate(invalid="ignore"):
+        return _Means(
+            np.divide(*errors.T),
+            np.divide(*similarities.T),
+            float(np.divide(*angles)),
+            float(errors[:, 1].sum() / truth.size),
+        )
 
 
-def _strips(
-    estimate: Cube, truth: Cube, band: int, overlap: int = 0
-) -> Iterator[tuple[Floats, Floats]]:
-    for top in range(0, truth.shape[1] - overlap, _STRIP_ROWS):
-        rows = slice(top, top + _STRIP_ROWS + overlap)
-        yield np.asarray(estimate[band, rows], float), np.asarray(truth[band, rows], float)
+def _sum_and_count(values: Floats) -> tuple[float, int]:
+    valid = np.isfinite(values)
+    return float(values.sum(where=valid)), int(np.count_nonzero(valid))
 
 
 def _peaks(truth: Cube, peak: ArrayLike | None) -> Floats:
@@ -107,20 +122,9 @@ def _peaks(truth: Cube, peak: ArrayLike | None) -> Floats:
     return np.broadcast_to(np.asarray(peak, float), len(truth))
 
 
-def _squared_errors(estimate: Cube, truth: Cube) -> tuple[Floats, Floats]:
-    sums, counts = np.zeros((2, len(truth)))
-    for band in range(len(truth)):
-        for a, b in _strips(estimate, truth, band):
-            squares = (a - b) ** 2
-            valid = np.isfinite(squares)
-            sums[band] += squares.sum(where=valid)
-            counts[band] += np.count_nonzero(valid)
-    return sums, counts
-
-
-def _decibels(peaks: Floats, squared_error: Floats, counts: Floats) -> Floats:
+def _decibels(peaks: Floats, squared_error: Floats) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(peaks > 0, 10 * np.log10(peaks**2 * counts / squared_error), np.nan)
+        return np.where(peaks > 0, 10 * np.log10(peaks**2 / squared_error), np.nan)
 
 
 def _similarity(a: Floats, b: Floats) -> Floats:
