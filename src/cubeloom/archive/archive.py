@@ -52,9 +52,10 @@ class Archive:
         self.masks = MaskStore(storage)
 
     @classmethod
-    def open(cls, location: str | Path) -> "Archive":
-        """Open an existing archive whose format this version knows."""
+    def open(cls, location: str | Path, *, only_looking: bool = False) -> "Archive":
+        """Open an existing archive. Who is `only_looking` leaves even the indexes as they are."""
         storage = open_storage(location)
+        storage.saves_indexes = not only_looking
         try:
             version = int(json.loads(storage.read(FORMAT_FILE))["format_version"])
         except (FileNotFoundError, NotADirectoryError):
@@ -95,6 +96,11 @@ class Archive:
         storage.write(INSTRUMENT_FILE, instrument.to_toml().encode())
         storage.make_folder(INBOX)
         archive.masks.add(masks)
+        if archive.masks.add(masks):
+            raise InputError(
+                f"{location}: the server let a second writer replace an object, so two runs could "
+                "overwrite each other. Use a server that honours If-None-Match on PUT."
+            )
         archive.calibrations.activate(calibration, instrument, Period(), source="nominal")
         storage.write(FORMAT_FILE, _format_marker())
         storage.delete_file(_UNFINISHED_FILE)

@@ -67,8 +67,8 @@ class Collection(Generic[R]):
         found = {
             name: record for name in self.names() if (record := known.get(name) or self.get(name))
         }
-        if indexed is None or found.keys() != indexed.keys():
-            with suppress(OSError):  # A read-only or full archive still answers.
+        if self.storage.saves_indexes and (indexed is None or found.keys() != indexed.keys()):
+            with suppress(OSError):  # A full disk costs only time here.
                 self.storage.write(self.index_path, gzip.compress(self._codec.dump_json(found), 1))
         return found
 
@@ -150,7 +150,11 @@ class Collection(Generic[R]):
                     pass
         except DamageError as damage:
             # A bundle that was pruned while it was being read is not damaged.
-            return damage.fault if self.storage.names(f"{self.folder}/{name}") else ""
+            bundle = f"{self.folder}/{name}"
+            if self.storage.exists(f"{bundle}/{MANIFEST}") or self.storage.has_lost_manifest(
+                bundle
+            ):
+                return damage.fault
         return ""
 
     def _manifest(self, name: str) -> dict[str, Any] | None:

@@ -7,7 +7,6 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from cubeloom.archive.archive import INBOX, Archive
@@ -17,25 +16,23 @@ from cubeloom.archive.storage import DiskStorage
 from cubeloom.archive.times import now
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
+_UNFINISHED = "it is still being written"
 
 
-@dataclass(frozen=True)
-class Arrival:
-    """A file that was offered: the `sha256` it is kept under, or why it was `left` alone."""
-
-    file_name: str
-    sha256: str = ""
-    left: str = ""
+class LeftAloneError(Exception):
+    """An inbox file is not for taking, or not yet."""
 
 
-def keep(archive: Archive, path: Path, prefix_bytes: int | None = None) -> Arrival:
-    """Copy a file byte for byte into the deliveries, under its hash; a damaged copy gives way."""
-    file_name = printable(path.name)
+def keep(archive: Archive, path: Path, prefix_bytes: int | None = None) -> str:
+    """Copy a file byte for byte into the deliveries, and return its SHA-256.
+
+    A copy that was kept before gives way only if it is damaged.
+    """
     with archive.storage.draft() as draft:
         copy = shutil.copyfile(path, draft.path / DELIVERY_FILE)
         sha256 = file_sha256(copy)
         record = Delivery(
-            file_name=file_name,
+            file_name=printable(path.name),
             size_bytes=copy.stat().st_size,
             received=now(),
             prefix_bytes=prefix_bytes,
@@ -43,16 +40,33 @@ def keep(archive: Archive, path: Path, prefix_bytes: int | None = None) -> Arriv
         if archive.deliveries.fault(sha256):
             archive.deliveries.discard(sha256)
         archive.deliveries.publish(sha256, record, draft)
-    return Arrival(file_name, sha256)
+    return sha256
 
 
-def empty_inbox(archive: Archive, prefix_bytes: int | None = None) -> list[Arrival]:
-    """Move every finished file of the inbox into the deliveries."""
+def settled_inbox(archive: Archive) -> dict[str, str]:
+    """Each inbox file's fingerprint, taken before the settling time and returned after it."""
     archive.storage.make_folder(INBOX)
-    names = archive.inbox_names()
-    seen = {name: _fingerprint(archive, name) for name in names}
-    _let_settle(archive, names)
-    return [_take(archive, name, seen[name], prefix_bytes) for name in names if seen[name]]
+    seen = {name: _fingerprint(archive, name) for name in archive.inbox_names()}
+    _let_settle(archive, list(seen))
+    return seen
+
+
+def take(archive: Archive, name: str, seen: str, prefix_bytes: int | None) -> str:
+    """Move an inbox file into the deliveries if it is finished; return its SHA-256."""
+    storage, entry = archive.storage, f"{INBOX}/{name}"
+    if storage.fs.info(storage.url(entry))["type"] != "file":
+        raise LeftAloneError("it is not a plain file, and only those are taken")
+    if name.lower().endswith(UNFINISHED_SUFFIXES):
+        raise LeftAloneError(_UNFINISHED)
+    with storage.local(entry) as path:
+        if not os.access(path, os.R_OK):
+            raise LeftAloneError("it was taken by another run, or this user may not read it")
+        if _open_for_writing(path) or _fingerprint(archive, name) != seen:
+            raise LeftAloneError(_UNFINISHED)
+        sha256 = keep(archive, path, prefix_bytes)
+    if _fingerprint(archive, name) == seen:
+        storage.delete_file(entry)
+    return sha256
 
 
 def quarantine(archive: Archive, sha256: str, delivery: Delivery, reason: str) -> None:
@@ -66,24 +80,6 @@ def quarantine(archive: Archive, sha256: str, delivery: Delivery, reason: str) -
 def printable(name: str) -> str:
     """A file's name as valid text, whatever bytes the file system allowed in it."""
     return os.fsencode(name).decode(errors="replace")
-
-
-def _take(archive: Archive, name: str, seen: str, prefix_bytes: int | None) -> Arrival:
-    storage, entry, shown = archive.storage, f"{INBOX}/{name}", printable(name)
-    busy = Arrival(shown, left="it is still being written")
-    if not storage.fs.isfile(storage.url(entry)):
-        return Arrival(shown, left="it is not a plain file, and only those are taken")
-    if name.lower().endswith(UNFINISHED_SUFFIXES):
-        return busy
-    with storage.local(entry) as path:
-        if not os.access(path, os.R_OK):
-            return Arrival(shown, left="this user may not read it")
-        if _open_for_writing(path) or _fingerprint(archive, name) != seen:
-            return busy
-        arrival = keep(archive, path, prefix_bytes)
-    if _fingerprint(archive, name) == seen:
-        storage.delete_file(entry)
-    return arrival
 
 
 def _fingerprint(archive: Archive, name: str) -> str:

@@ -21,7 +21,13 @@ from cubeloom.products.identity import ALGORITHM_VERSION, METHODS, model_digest
 DEVICES = get_args(Device)
 
 # The rest of the instrument file only steers the simulator, the framing or the nominal set.
-_INSTRUMENT_IN_PRODUCTS: Any = {"name": True, "bands": True, "scan": True, "detector": {"adc_bits"}}
+_INSTRUMENT_IN_PRODUCTS: Any = {
+    "name": True,
+    "side": True,
+    "bands": True,
+    "scan": True,
+    "detector": {"adc_bits"},
+}
 
 
 @dataclass(frozen=True)

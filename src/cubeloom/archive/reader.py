@@ -94,7 +94,7 @@ class ArchiveReader:
 
 def open_archive(location: str | Path) -> ArchiveReader:
     """Open the archive in a folder or at an s3:// URL."""
-    return ArchiveReader(Archive.open(location))
+    return ArchiveReader(Archive.open(location, only_looking=True))
 
 
 def _order(product: ListedProduct) -> tuple[datetime, str, int]:

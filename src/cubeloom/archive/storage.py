@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import secrets
 import tempfile
 from abc import ABC, abstractmethod
@@ -38,6 +39,7 @@ class Storage(ABC):
     location: str
     fs: AbstractFileSystem
     workspace: Workspace
+    saves_indexes = True
 
     def url(self, path: str) -> str:
         """The absolute path or URL."""
@@ -157,6 +159,8 @@ class S3Storage(Storage):
 
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
+        if not re.fullmatch(r"s3://[^*?\[\]/][^*?\[\]]*", self.location):
+            raise InputError(f"{url}: give s3://BUCKET/PREFIX, without any of * ? [ ].")
         s3fs = require("s3fs", "s3", f"The archive {url}")
         self.fs = s3fs.S3FileSystem(use_listings_cache=False)
         name = hashlib.sha256(f"{os.getuid()} {self.location}".encode()).hexdigest()[:16]
@@ -164,9 +168,14 @@ class S3Storage(Storage):
         self.workspace.root.mkdir(mode=0o700, exist_ok=True)
         self.workspace.root.chmod(0o700)  # Fails if another user has planted the folder.
 
+    def read(self, path: str) -> bytes:
+        with self._reaching():
+            return super().read(path)
+
     def names(self, folder: str) -> list[str]:
         try:
-            found = self.fs.ls(self.url(folder), detail=False)
+            with self._reaching():
+                found = self.fs.ls(self.url(folder), detail=False)
         except FileNotFoundError:
             return []
         return [name for path in found if (name := path.rpartition("/")[2])]
@@ -175,7 +184,10 @@ class S3Storage(Storage):
         pass
 
     def write(self, path: str, data: bytes) -> None:
-        self.fs.pipe_file(self.url(path), data)
+        try:
+            self.fs.pipe_file(self.url(path), data)
+        except FileNotFoundError as error:
+            raise InputError(f"{self.location}: {error}. Create the bucket first.") from error
 
     def publish(self, bundle: str, draft: Draft, manifest: bytes) -> bool:
         upload = self.url(f"{bundle}/{draft.subfolder}")
@@ -184,7 +196,9 @@ class S3Storage(Storage):
             self.fs.put([str(path) for path in files], targets)
         try:
             self.fs.pipe_file(self.url(f"{bundle}/{MANIFEST}"), manifest, mode="create")
-        except FileExistsError:
+        except OSError:  # Servers word the refusal in their own ways.
+            if not self.exists(f"{bundle}/{MANIFEST}"):
+                raise
             # The client repeats a put whose answer was lost, so the winner may be this writer.
             if self.read(f"{bundle}/{MANIFEST}") != manifest:
                 self._delete(f"{bundle}/{draft.subfolder}")
@@ -216,6 +230,17 @@ class S3Storage(Storage):
 
     def _new_subfolder(self) -> str:
         return secrets.token_hex(6)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        from botocore.exceptions import BotoCoreError
+
+        try:
+            yield
+        except (BotoCoreError, PermissionError) as error:
+            raise ConnectionError(
+                f"{self.location}: {error}. Check AWS_ENDPOINT_URL and the AWS credentials."
+            ) from error
 
     def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):

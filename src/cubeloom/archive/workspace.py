@@ -64,13 +64,13 @@ class Workspace:
 
 @contextmanager
 def _flock(path: Path, operation: int) -> Iterator[bool]:
-    """Yield whether the lock was taken. A path that has just vanished was someone else's."""
+    """Yield whether the lock was taken. A vanished or forbidden path is someone else's."""
     with ExitStack() as opened:
         try:
             descriptor = os.open(path, os.O_RDONLY)
             opened.callback(os.close, descriptor)
             fcntl.flock(descriptor, operation)
             taken = True
-        except (BlockingIOError, FileNotFoundError):
+        except (BlockingIOError, FileNotFoundError, PermissionError):
             taken = False
         yield taken

@@ -125,7 +125,7 @@ def reprocess(
         retry=retry,
     )
     if dry_run:
-        plan = plan_outdated(archive, options)
+        plan = plan_outdated(archive, options, dry_run=True)
         print_table(
             ("Granule", "Revision", "Out of date because"),
             ((each.granule.granule_id, each.revision - 1, each.reason) for each in plan.orders),

@@ -21,7 +21,7 @@ def status(archive: ArchiveArgument, as_json: Json = False) -> None:
     from cubeloom.archive.archive import Archive
     from cubeloom.archive.survey import Survey
 
-    survey = Survey(Archive.open(archive))
+    survey = Survey(Archive.open(archive, only_looking=True))
     document = _document(survey)
     if as_json:
         print(json.dumps(document))

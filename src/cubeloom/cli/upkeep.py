@@ -57,7 +57,7 @@ def prune(
     from cubeloom.archive import pruning
     from cubeloom.archive.archive import Archive
 
-    opened = Archive.open(archive)
+    opened = Archive.open(archive, only_looking=dry_run)
     found = pruning.find_superseded(opened, keep)
     going = [each for each in found if not each.spared]
     if not dry_run:

@@ -1,5 +1,6 @@
 """Make products on Dask, a granule to a task. The scheduler redoes a dead worker's work."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +27,7 @@ def dask_client(address: str, workers: int | None) -> Iterator[Any]:
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 memory_limit=None,
-                silence_logs="error",
+                silence_logs=logging.ERROR,
             ) as cluster,
             distributed.Client(cluster, set_as_default=False) as client,
         ):
@@ -65,8 +66,7 @@ def gather(
     location: str, futures: Sequence[Any], orders: Sequence[Order], unwrap: Callable[[Any], Outcome]
 ) -> Iterator[Outcome]:
     """Outcomes as they finish. A granule that kills worker after worker fails alone."""
-    from distributed import as_completed
-
+    as_completed = require("distributed", "dask", "--dask").as_completed
     order_of = dict(zip(futures, orders, strict=True))
     for future in as_completed(futures, loop=futures[0].client.loop):
         try:

@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from cubeloom.archive import inbox
 from cubeloom.archive.archive import Archive
-from cubeloom.archive.bundles import Collection
+from cubeloom.archive.bundles import Collection, DamageError
 from cubeloom.archive.records import (
     ALARMS_FILE,
     DELIVERY_FILE,
@@ -40,20 +42,23 @@ def ingest(location: str, files: Sequence[str], prefix_bytes: int | None) -> lis
     """Keep the files and the inbox's, then merge them into their granules."""
     archive = Archive.open(location)
     archive.check_editable_files()
+    report, kept = [], []
     with archive.storage.workspace.lock("ingest"):
-        named = [inbox.keep(archive, Path(file), prefix_bytes) for file in files]
-        arrivals = named + inbox.empty_inbox(archive, prefix_bytes)
-        _forget_fruitless(archive, arrivals)
+        for name, named, keep in _offers(archive, files, prefix_bytes):
+            try:
+                kept.append((name, named, sha256 := keep()))
+                _forget_if_fruitless(archive, sha256)
+            except inbox.LeftAloneError as why:
+                report.append(Ingested(name, "left", str(why)))
+            except FileNotFoundError:
+                report.append(Ingested(name, "left", "it vanished; another run may have taken it"))
+            except OSError as error:
+                report.append(Ingested(name, "failed", describe(error)))
         taken = ingest_pending(archive)
-    report = [
-        Ingested(each.file_name, "left", each.left)
-        if each.left
-        else Ingested(each.file_name, "duplicate", "this very file was ingested before")
-        for each in arrivals
-        if each.sha256 not in taken
-    ]
-    named_hashes = {arrival.sha256 for arrival in named}
-    return report + [replace(each, named=sha256 in named_hashes) for sha256, each in taken.items()]
+    for name, named, sha256 in kept:
+        duplicate = Ingested(name, "duplicate", "this very file was delivered before")
+        report.append(replace(taken.pop(sha256, duplicate), named=named))
+    return [*taken.values(), *report]
 
 
 def ingest_pending(archive: Archive) -> dict[str, Ingested]:
@@ -62,15 +67,26 @@ def ingest_pending(archive: Archive) -> dict[str, Ingested]:
     for done, (sha256, delivery) in enumerate(pending.items()):
         report_progress("Ingesting", done, len(pending))
         taken[sha256] = Ingested(delivery.file_name, *_take(archive, sha256, delivery))
+    if taken:
+        archive.receipts.all()  # Saves their index now, for `status`.
     return taken
 
 
-def _forget_fruitless(archive: Archive, arrivals: list[inbox.Arrival]) -> None:
+def _offers(
+    archive: Archive, files: Sequence[str], prefix_bytes: int | None
+) -> Iterator[tuple[str, bool, Callable[[], str]]]:
+    """Each file's name, whether the user named it, and the call that keeps it."""
+    for path in map(Path, files):
+        yield inbox.printable(path.name), True, partial(inbox.keep, archive, path, prefix_bytes)
+    for name, seen in inbox.settled_inbox(archive).items():
+        yield inbox.printable(name), False, partial(inbox.take, archive, name, seen, prefix_bytes)
+
+
+def _forget_if_fruitless(archive: Archive, sha256: str) -> None:
     """A file that gave no granule is read anew when offered again: the APIDs may be right now."""
-    for arrival in arrivals:
-        receipt = archive.receipts.get(arrival.sha256) if arrival.sha256 else None
-        if receipt and not receipt.granules:
-            archive.receipts.discard(arrival.sha256)
+    with suppress(DamageError):
+        if (receipt := archive.receipts.get(sha256)) and not receipt.granules:
+            archive.receipts.discard(sha256)
 
 
 def _take(archive: Archive, sha256: str, delivery: Delivery) -> tuple[Result, str]:

@@ -57,10 +57,8 @@ class PrefectRunner(runs.Runner):
 
     def call(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         name = step.__name__.replace("_", " ")
-        as_task = task(
-            step, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False
-        )
-        return as_task(*args, **kwargs)
+        as_task = task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+        return as_task(step)(*args, **kwargs)
 
     def each(self, step: ProductStep, location: str, orders: list[Order]) -> Iterator[Outcome]:
         context = FlowRunContext.get()

@@ -1,6 +1,8 @@
 """Reach the configured Prefect server, or its embedded one, for a run started from a terminal."""
 
 import os
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,8 +48,10 @@ def prefect_session() -> Iterator[None]:
 
     from cubeloom.archive.workspace import Workspace
 
+    # The server is stopped at exit, which the default action of SIGTERM would skip.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     server = SubprocessASGIServer()
-    # Two servers that migrate a new database at once break each other. It stops at exit.
+    # Two servers that migrate a new database at once break each other.
     with Workspace(PREFECT_HOME.value()).lock("embedded-server"):
         server.start()
     with temporary_settings({PREFECT_API_URL: server.api_url}):

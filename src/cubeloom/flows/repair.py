@@ -55,8 +55,8 @@ def repair(archive: Archive, faults: Sequence[Fault]) -> dict[Fault, str]:
 
 def _drop_unreadable(archive: Archive, faults: Sequence[Fault]) -> None:
     """Receipts and products with no record left would stop every survey; both are made again."""
-    collection: Collection[Any]
-    for collection in (archive.receipts, archive.products):
+    collections: list[Collection[Any]] = [archive.receipts, archive.products]
+    for collection in collections:
         for fault in faults:
             if fault.folder == collection.folder and not _record(collection, fault.name):
                 collection.remove(fault.name)

@@ -72,37 +72,51 @@ def process(location: str, options: ProcessOptions, runner: Runner | None = None
     runner = runner or Runner()
     with Archive.open(location).storage.workspace.lock(NEW_DATA_LOCK, shared=True):
         ingested = runner.call(ingest, location, options.files, options.prefix_bytes)
-        plan = runner.call(plan_new_data, location, options)
-        outcomes = _carry_out(plan, make_product, location, runner)
-    return RunReport(ingested, outcomes, plan.left)
+        outcomes: list[Outcome] = []
+        # Look again afterwards: a run that ingested more meanwhile has left those granules to us.
+        while True:
+            plan = runner.call(plan_new_data, location, options)
+            tried = {outcome.order.name for outcome in outcomes}
+            orders = [order for order in plan.orders if order.name not in tried]
+            if not orders:
+                break
+            outcomes += _carry_out(orders, make_product, location, runner)
+        runner.call(publish_catalogue, location)
+    unmade = {outcome.order.granule.granule_id for outcome in outcomes if not outcome.product}
+    left = {name: reason for name, reason in plan.left.items() if name not in unmade}
+    return RunReport(ingested, outcomes, left)
 
 
 def reprocess(location: str, options: ReprocessOptions, runner: Runner | None = None) -> RunReport:
     """Remake the products that are out of date, from the stored granules."""
     runner = runner or Runner()
     plan = runner.call(plan_outdated, location, options)
-    return RunReport([], _carry_out(plan, remake_product, location, runner), plan.left)
+    outcomes = _carry_out(plan.orders, remake_product, location, runner)
+    runner.call(publish_catalogue, location)
+    return RunReport([], outcomes, plan.left)
 
 
 def plan_new_data(location: str, options: ProcessOptions) -> Plan:
     return Planner(Archive.open(location), options).new_data(options.wait)
 
 
-def plan_outdated(location: str, options: ReprocessOptions) -> Plan:
+def plan_outdated(location: str, options: ReprocessOptions, dry_run: bool = False) -> Plan:
     period = Period.parse(options.since, options.until, ("--since", "--until"))
-    return Planner(Archive.open(location), options).outdated(period, options.granules)
+    archive = Archive.open(location, only_looking=dry_run)
+    return Planner(archive, options).outdated(period, options.granules)
 
 
 def publish_catalogue(location: str) -> None:
     update_catalogue(Archive.open(location))
 
 
-def _carry_out(plan: Plan, step: ProductStep, location: str, runner: Runner) -> list[Outcome]:
+def _carry_out(
+    orders: list[Order], step: ProductStep, location: str, runner: Runner
+) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    if plan.orders:
-        report_progress("Making products", 0, len(plan.orders))
-        for outcome in runner.each(step, location, plan.orders):
+    if orders:
+        report_progress("Making products", 0, len(orders))
+        for outcome in runner.each(step, location, orders):
             outcomes.append(outcome)
-            report_progress("Making products", len(outcomes), len(plan.orders))
-    runner.call(publish_catalogue, location)
+            report_progress("Making products", len(outcomes), len(orders))
     return sorted(outcomes, key=lambda outcome: (outcome.order.granule.start, outcome.order.name))
