@@ -6,6 +6,7 @@ SCENES is a folder of real scenes, which lend their texture to a 300 K backgroun
 """
 
 import argparse
+import random
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -19,7 +20,7 @@ import cubeloom
 from cubeloom.formats.scenes import read_scene
 from cubeloom.instrument.calibration import nominal_calibration
 from cubeloom.instrument.delivery import read_delivery
-from cubeloom.instrument.description import Band, Instrument, Screening
+from cubeloom.instrument.description import DEFAULT_BANDS, Instrument, Screening
 from cubeloom.instrument.granule import Granule
 from cubeloom.instrument.keys import MaskKey
 from cubeloom.instrument.masks import MaskSet, instrument_masks, random_masks
@@ -49,7 +50,7 @@ def acquire(
 
 def hot_spots(scene: xr.DataArray, masks: Masks, fires: Sequence[Fire], seed: int) -> np.ndarray:
     """A (row, column) map of the alarms of the 3.9 um channel alone."""
-    instrument = Instrument(bands=[Band(wavelength_nm=3900, width_nm=200)])
+    instrument = Instrument(bands=DEFAULT_BANDS[-1:])
     with TemporaryDirectory() as folder:
         output = Path(folder, "packets")
         run = simulate(scene, instrument, output, masks=masks, fires=fires, seed=seed, start=START)
@@ -61,11 +62,11 @@ def hot_spots(scene: xr.DataArray, masks: Masks, fires: Sequence[Fire], seed: in
 
 def detected_share(scenes: list[xr.DataArray], masks: Masks, fraction: float) -> tuple[float, int]:
     """A fire is found if its own macro-pixel or a neighbour raises an alarm."""
-    rng, hits = np.random.default_rng(1), []
+    rng, hits = random.Random(1), []
     for seed, scene in enumerate(scenes):
         corners = [range(0, size - FIRE_SCATTER, FIRE_SPACING) for size in scene.shape[1:]]
         fires = [
-            Fire(*(rng.integers(FIRE_SCATTER, size=2) + (y, x)).tolist(), 800, fraction)  # noqa: RUF005
+            Fire(y + rng.randrange(FIRE_SCATTER), x + rng.randrange(FIRE_SCATTER), 800, fraction)
             for y in corners[0]
             for x in corners[1]
         ]
@@ -126,25 +127,30 @@ def speed(scene: xr.DataArray, sets: dict[str, Masks], size: int) -> None:
         )
 
 
+def correlation(guess: np.ndarray, truth: np.ndarray) -> float:
+    pairs = zip(guess, truth, strict=True)
+    return float(np.median([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs]))
+
+
 def leak(scenes: list[xr.DataArray]) -> None:
-    """Correlate the mean of each place's counts, which needs no key, with the true coarse image."""
-    instrument, coarse, fine = Instrument(), [], []
-    for scene in scenes:
-        with TemporaryDirectory() as folder:
-            run, granule = acquire(scene, instrument, KEY, Path(folder))
-            counts = np.asarray(granule.counts[...], float)
-        truth = run.reference["radiance"].coarsen(y=4, x=4).mean().values  # type: ignore[attr-defined]
-        means = np.moveaxis(counts.mean(axis=2), -1, 0)
-        for found, guess, image in ((coarse, means, truth), (fine, means[:10], truth[:10])):
-            if found is fine:  # bands share their masks, so their ratios do not depend on them
-                guess, image = (bands / bands.sum(axis=0) for bands in (guess - 100, image))
-            pairs = zip(guess, image, strict=True)
-            found.append(np.median([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs]))
-    for what, found in (("brightness", coarse), ("colour", fine)):
-        print(
-            f"keyed masks: the readings' means correlate with macro-pixel {what} at "
-            f"{np.median(found):.3f} ({min(found):.3f} to {max(found):.3f} over the scenes)"
-        )
+    """Correlate each place's mean count, which needs no key, with the true macro-pixel image."""
+    for exposures in (4, 8, 16):
+        instrument = Instrument(exposures=exposures, bands=DEFAULT_BANDS[:10])
+        found: dict[str, list[float]] = {"brightness": [], "colour": []}
+        for scene in scenes:
+            with TemporaryDirectory() as folder:
+                run, granule = acquire(scene, instrument, KEY, Path(folder))
+                counts = np.asarray(granule.counts[...], float) - instrument.detector.dark_counts
+            means = np.moveaxis(counts.mean(axis=2), -1, 0)
+            truth = run.reference.coarsen(y=4, x=4).reduce(np.mean)["radiance"].values
+            found["brightness"].append(correlation(means, truth))
+            # The bands share their masks, so their ratios hardly depend on them.
+            found["colour"].append(correlation(means / means.sum(0), truth / truth.sum(0)))
+        for what, values in found.items():
+            print(
+                f"keyed masks, m = {exposures}: means correlate with macro-pixel {what} at "
+                f"{np.median(values):.3f} ({min(values):.3f} to {max(values):.3f} over the scenes)"
+            )
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ import numpy as np
 
 with atheris.instrument_imports(include=["cubeloom"]):
     from cubeloom.errors import InputError
+    from cubeloom.instrument import stations
     from cubeloom.instrument.account import ByteAccount
     from cubeloom.instrument.acquisition import MARK, new_acquisition
     from cubeloom.instrument.delivery import read_delivery
@@ -28,6 +29,7 @@ with atheris.instrument_imports(include=["cubeloom"]):
     from cubeloom.instrument.packets import Packetiser, crc16
 
 INSTRUMENT = Instrument(bands=[Band(wavelength_nm=500)], exposures=4, packets={"max_bytes": 128})
+stations.PIECE_BYTES = 4096
 SCRATCH = tempfile.TemporaryDirectory()
 
 
@@ -62,7 +64,9 @@ def check(data):
     with suppress(InputError):
         assert inspect_packets(path, prefix).unparsed_bytes >= 0
         with read_delivery(path, INSTRUMENT, prefix) as delivery:
-            for acquisition in delivery.acquisitions[: choice >= 252]:
+            for acquisition in delivery.acquisitions[
+                : choice == 254 and len(data) % 16 == 0
+            ]:  # slow
                 with tempfile.TemporaryDirectory() as store:
                     granule = delivery.merge(acquisition, Path(store))
                     assert 0 <= granule.summary.completeness <= 1

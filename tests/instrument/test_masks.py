@@ -103,6 +103,8 @@ def test_a_key_is_private_and_found_by_its_identifier(tmp_path):
     assert find_key("0123456789abcdef", tmp_path) is None
     with pytest.raises(InputError, match="exists"):
         write_new_key(tmp_path / "a.key")
+    with pytest.raises(InputError, match="suffix"):
+        write_new_key(tmp_path / "a.txt")
 
 
 def test_a_damaged_key_file_is_not_quoted(tmp_path):

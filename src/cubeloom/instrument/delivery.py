@@ -121,7 +121,7 @@ def read_delivery(
     name, account = name or str(path), ByteAccount()
     prefix_bytes = instrument.packets.prefix_bytes if prefix_bytes is None else prefix_bytes
     pieces = read_pieces(path, name, prefix_bytes, account.notes)
-    with tempfile.SpooledTemporaryFile(4 * PIECE_BYTES) as spool:
+    with tempfile.SpooledTemporaryFile(8 * PIECE_BYTES) as spool:
         delivery = Delivery(spool, account)
         for acquisition, packets in Framer(instrument, prefix_bytes, account).frame(pieces):
             delivery.add(acquisition, packets)

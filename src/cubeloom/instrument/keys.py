@@ -37,7 +37,10 @@ class MaskKey:
 
 def write_new_key(path: Path) -> MaskKey:
     """Make a key, in a file that only its owner can read."""
+    if path.suffix != ".key":
+        raise InputError(f"{path}: keys are looked for by their suffix. End the name in .key.")
     key = MaskKey(secrets.token_bytes(KEY_BYTES))
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError as error:

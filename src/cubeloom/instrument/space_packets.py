@@ -83,14 +83,16 @@ class PacketFinder:
                 at, in_step = self._next_candidate(data, at + 1, stop, end), False
 
     def _next_candidate(self, data: bytes, start: int, stop: int, end: int) -> int:
-        """The next possible header whose length leads to another, or to the end."""
+        """The next possible header whose length leads to the end, or to another that fits."""
         likely = _likely_header(min(0xFF, max(0, end - start) >> 8))
         for found in likely.finditer(data, start, min(end, stop + 4)):
             at = found.start()
             if at + MIN_PACKET_BYTES > end:
                 break
             after = at + MIN_PACKET_BYTES + (data[at + 4] << 8 | data[at + 5])
-            if after == end or (after + self._prefix < end and data[after + self._prefix] < 0x20):
+            then = after + self._prefix
+            room = end - then - MIN_PACKET_BYTES
+            if after == end or (room >= 0 and data[then] < 0x20 and data[then + 4] << 8 <= room):
                 return at
         return stop
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cubeloom.errors import InputError
 from cubeloom.instrument.space_packets import read_header
 
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = 4 << 20
 GZIP_MARK = b"\x1f\x8b\x08"
 FRAME_MARK = bytes.fromhex("1ACFFC1D")
 LONGEST_FRAME_BYTES = 8192

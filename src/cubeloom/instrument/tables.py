@@ -43,8 +43,12 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _fold_case(cls, table: Any) -> Any:
-        return fold_case(table)
+    def _tidy(cls, table: Any) -> Any:
+        table = fold_case(table)
+        for key, field in cls.model_fields.items() if isinstance(table, dict) else ():
+            if field.annotation in (int, float) and isinstance(table.get(key), bool):
+                raise ValueError(f"{key}: needs a number, not {table[key]}")
+        return table
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
@@ -60,8 +64,6 @@ def fold_case(table: Any) -> Any:
     if len(folded) < len(table):
         raise ValueError("a key is given twice, in different letter case")
     for key, value in folded.items():
-        if isinstance(value, bool):  # which would otherwise pass for 0 or 1
-            raise ValueError(f"{key}: needs a number or text, not {value}")
         if key in ("kind", "side", "response") and isinstance(value, str):
             folded[key] = value.lower()
     return folded
