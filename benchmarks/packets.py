@@ -1,4 +1,4 @@
-"""Speed and memory of reading deliveries, beside ccsdspy's fixed-length reader.
+"""CPU time and memory of reading deliveries, beside ccsdspy's fixed-length reader.
 
 python benchmarks/packets.py [--megabytes 64] [--large-megabytes 1024]
 """
@@ -90,9 +90,9 @@ def rate(name: str, read: Callable[[Path], object], data: bytes, folder: Path) -
     (path := folder / "delivery").write_bytes(data)
     seconds = np.inf
     for _ in range(2):
-        began = time.perf_counter()
+        began = time.process_time()
         read(path)
-        seconds = min(seconds, time.perf_counter() - began)
+        seconds = min(seconds, time.process_time() - began)
     print(f"{name:44} {len(data) / 1e6 / seconds:7.0f} MB/s", flush=True)
     return len(data) / seconds
 
@@ -103,15 +103,15 @@ def peak_megabytes() -> float:
 
 
 def ingest_and_calibrate(path: Path) -> None:
-    began = time.perf_counter()
+    began = time.process_time()
     with read_delivery(path, INSTRUMENT) as delivery:
         granule = delivery.merge(delivery.acquisitions[0], path.with_suffix(".zarr"))
     print(
         f"{path.stat().st_size / 1e6:,.0f} MB ingested to zarr in "
-        f"{time.perf_counter() - began:.1f} s, peak memory {peak_megabytes():.0f} MB"
+        f"{time.process_time() - began:.1f} s, peak memory {peak_megabytes():.0f} MB"
     )
     calibration, masks = nominal_calibration(INSTRUMENT), instrument_masks(INSTRUMENT)
-    began, measurements = time.perf_counter(), calibrate(granule, INSTRUMENT, calibration, masks)
+    began, measurements = time.process_time(), calibrate(granule, INSTRUMENT, calibration, masks)
     rows = min(COLUMNS, granule.acquisition.rows)
     for row in range(0, rows, TILE):
         for column in range(0, COLUMNS, TILE):
@@ -120,7 +120,7 @@ def ingest_and_calibrate(path: Path) -> None:
             ).load()
     print(
         f"12 x {4 * rows} x {4 * COLUMNS} calibrated by tiles in "
-        f"{time.perf_counter() - began:.1f} s, peak memory {peak_megabytes():.0f} MB"
+        f"{time.process_time() - began:.1f} s, peak memory {peak_megabytes():.0f} MB"
     )
 
 

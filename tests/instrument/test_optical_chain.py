@@ -44,3 +44,11 @@ def test_a_flux_conserving_blur_after_the_mirrors_cancels():
 def test_a_chain_out_of_the_lights_order_is_refused():
     with pytest.raises(ValueError, match="light's order"):
         compose([Throughput(side="before", values=[[1.0]]), Gaussian(sigma=1)], bands=1, side=1)
+
+
+def test_a_measured_blur_may_dip_below_zero_but_a_throughput_may_not():
+    psf, _ = compose([Kernel(values=[[-0.1, 2, 0.1]])], bands=1, side=1)
+
+    np.testing.assert_allclose(psf, [[[-0.05, 1, 0.05]]])
+    with pytest.raises(ValueError, match="negative"):
+        Throughput(values=[[-0.1, 1], [1, 1]])

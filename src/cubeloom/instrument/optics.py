@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from cubeloom.instrument.tables import NonNegative, PerBand, Table, fold_case, per_band
+from cubeloom.instrument.tables import PerBand, Table, fold_case, per_band
 
 MAX_ELEMENTS = 16
 MAX_KERNEL_SIDE = 65
@@ -95,13 +95,13 @@ def _stacked(values: object) -> object:
 
 
 class _Measured(_Element):
-    values: Annotated[list[list[list[NonNegative]]], BeforeValidator(_stacked)]
+    values: Annotated[list[list[list[float]]], BeforeValidator(_stacked)]
 
     @model_validator(mode="after")
     def _are_grids(self) -> Self:
         if np.array(self.values, object).ndim != 3:
             raise ValueError("values must be a grid with rows of one length, or one for each band")
-        if not np.sum(self.values, axis=(1, 2)).all():
+        if (np.sum(self.values, axis=(1, 2)) <= 0).any():
             raise ValueError("values lets no light through")
         return self
 
@@ -110,7 +110,7 @@ class _Measured(_Element):
 
 
 class Kernel(_Measured):
-    """A measured blur about its centre, scaled to unit sum."""
+    """A measured blur about its centre, scaled to unit sum. Noise may take its wings below zero."""
 
     kind: Literal["kernel"] = "kernel"
 
@@ -126,6 +126,12 @@ class Throughput(_Measured):
 
     kind: Literal["throughput"] = "throughput"
     side: Literal["before", "after"] = "after"
+
+    @model_validator(mode="after")
+    def _is_light(self) -> Self:
+        if np.min(self.values) < 0:
+            raise ValueError("values must not be negative")
+        return self
 
 
 Element = Annotated[
