@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,17 +16,25 @@ commands = typer.Typer()
 
 
 @commands.command()
-def status(archive: ArchiveArgument, as_json: Json = False) -> None:
-    """Show each granule's state, the backlog and the age of the last data. Needs no Prefect."""
+def status(
+    archive: ArchiveArgument,
+    as_json: Json = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if an alert stands.")] = False,
+) -> None:
+    """Show each granule's state, alerts, backlog and the last data's age. Needs no Prefect."""
     from cubeloom.archive.archive import Archive
+    from cubeloom.archive.health import Health
     from cubeloom.archive.survey import Survey
 
     survey = Survey(Archive.open(archive, only_looking=True))
-    document = _document(survey)
+    alerts = Health(survey).alerts
+    document = _document(survey) | {"alerts": [each.model_dump(mode="json") for each in alerts]}
     if as_json:
         print(json.dumps(document))
     else:
         _print(survey, document)
+    if check and alerts:
+        raise typer.Exit(1)
 
 
 def _document(survey: "Survey") -> dict[str, Any]:
@@ -65,6 +73,7 @@ def _print(survey: "Survey", document: dict[str, Any]) -> None:
     print_table(
         ("Quarantined", "Reason"), ((row["file"], row["reason"]) for row in document["quarantined"])
     )
+    print_table(("Alert", "Message"), ((row["name"], row["message"]) for row in document["alerts"]))
     states = Counter(standing.state for standing in survey.standings)
     print(f"Granules: {', '.join(f'{n} {state}' for state, n in states.items()) or 'none'}.")
     print(f"Backlog: {survey.backlog} to make, {survey.files_waiting} files to ingest.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from cubeloom.archive import inbox
+from cubeloom.archive.alarms import alarm_alerts
 from cubeloom.archive.archive import Archive
 from cubeloom.archive.bundles import Collection, DamageError
 from cubeloom.archive.records import (
@@ -101,9 +102,11 @@ def _take(archive: Archive, sha256: str, delivery: Delivery) -> tuple[Result, st
             return "quarantined", str(error)
         if archive.quarantine.get(sha256):
             archive.quarantine.discard(sha256)
+        alarms = alarm_alerts(archive.alarms(sha256), archive.instrument, sha256)
     except Exception as error:
         return "failed", describe(error)
-    return "ingested", receipt.account.describe() if receipt.account else "a measurement file"
+    contents = receipt.account.describe() if receipt.account else "a measurement file"
+    return "ingested", "; ".join([contents, *(alert.message.rstrip(".") for alert in alarms)])
 
 
 def _merge_all(archive: Archive, sha256: str, delivery: Delivery) -> Receipt:

@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 GEOSTATIONARY_HEIGHT_M = 35_785_831.0
 EQUATORIAL_RADIUS_M = 6_378_137.0
@@ -46,8 +48,10 @@ class Pointing:
         step, west, north = self.micro_pixel_rad, self.scan_west_edge_rad, self.scan_north_edge_rad
         return tuple(self.satellite_height_m * term for term in (step, 0, west, 0, -step, north))
 
-    def coordinates(self, height: int, width: int) -> dict[Hashable, xr.Variable]:
+    def coordinates(self, height: int, width: int) -> dict[Hashable, "xr.Variable"]:
         """The pixels' centres in the projection."""
+        import xarray as xr
+
         x_step, _, west, _, y_step, north = self.transform()
         return {
             axis: xr.Variable(
@@ -66,8 +70,10 @@ class Pointing:
             ]
         }
 
-    def grid_mapping(self) -> xr.Variable:
+    def grid_mapping(self) -> "xr.Variable":
         """CF's geostationary grid mapping."""
+        import xarray as xr
+
         attrs = {
             "grid_mapping_name": "geostationary",
             "long_name": "geostationary projection (nominal pointing)",
