@@ -1,11 +1,14 @@
 """Blur before the mirrors, as a sum of separable terms."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from cubeloom.operators.arrays import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 def separate(psf: np.ndarray, tolerance: float = 1e-6) -> tuple[np.ndarray, np.ndarray]:
@@ -19,13 +22,19 @@ def separate(psf: np.ndarray, tolerance: float = 1e-6) -> tuple[np.ndarray, np.n
     return vertical * psf.sum() / (vertical.T @ horizontal).sum(), horizontal
 
 
-def convolution_matrix(taps: np.ndarray, size: int) -> sparse.csr_array:
-    """Return true convolution with odd taps as a matrix; borders as NumPy's `symmetric`."""
+def convolution_entries(taps: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return values, rows and columns of true convolution; borders as NumPy's `symmetric`."""
     sources = np.pad(np.arange(size), len(taps) // 2, "symmetric")
     columns = np.lib.stride_tricks.sliding_window_view(sources, len(taps)).ravel()
     rows = np.repeat(np.arange(size), len(taps))
-    values = np.tile(taps[::-1].astype(np.float32), size)
-    return sparse.csr_array((values, (rows, columns)), shape=(size, size))
+    return np.tile(taps[::-1].astype(np.float32), size), rows, columns
+
+
+def convolution_matrix(taps: np.ndarray, size: int) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    values, rows, columns = convolution_entries(taps, size)
+    return csr_array((values, (rows, columns)), shape=(size, size))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubeloom.operators import table
+from cubeloom.operators.optics import convolution_entries
 
 Eigensolver = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _RANK_TOLERANCE = 1e-6
@@ -58,11 +59,12 @@ def blur_metric(psf: np.ndarray, side: int) -> np.ndarray:
 
 def orthogonalise(
     masks: np.ndarray,
+    places: tuple[int, int],
     psf: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     eigh: Eigensolver = np.linalg.eigh,
 ) -> OrthogonalMasks:
-    """Factor a (table_row, table_column, exposure, S, S) table of transmittances.
+    """Factor a (table_row, table_column, exposure, S, S) table for a scan of so many places.
 
     `weights` (row, column, exposure) are inverse variances near one, and zero for lost readings.
     """
@@ -70,14 +72,15 @@ def orthogonalise(
     flat = masks.reshape(*masks.shape[:3], -1).astype(np.float64)
     seen = flat if psf is None else np.tensordot(flat, blur_metric(psf, side), 1)
     gram = flat @ seen.swapaxes(-1, -2)
-    if weights is None:
+    crowding = np.ones(places, np.float32) if psf is None else _crowding(psf, places, side)
+    if weights is None and (crowding == 1).all():
         mixing, noise_gain = _factor(gram, np.ones(gram.shape[:3]), side, eigh)
     else:
-        size = weights.shape[:2]
+        weights = np.ones((*places, masks.shape[2])) if weights is None else weights
         own = (weights != 1).any(axis=-1)
         shared = gram[:1, :1] if own.all() else gram
         mixing, noise_gain = (
-            table.expand_table(part, *size)
+            table.expand_table(part, *places)
             for part in _factor(shared, np.ones(shared.shape[:3]), side, eigh)
         )
         row, column = np.nonzero(own)
@@ -86,12 +89,33 @@ def orthogonalise(
         )
 
     def mixed(patterns: np.ndarray) -> np.ndarray:
-        repeats = mixing.reshape(-1, len(flat), mixing.shape[1] // flat.shape[1], flat.shape[1], *mixing.shape[2:])
+        period = flat.shape[:2]
+        repeats = mixing.reshape(-1, period[0], mixing.shape[1] // period[1], period[1], *mixing.shape[2:])
         product: np.ndarray = repeats @ patterns.astype(np.float32)[:, None]
         return product.reshape(*mixing.shape[:3], side, side)
 
     rows = mixed(flat)
-    return OrthogonalMasks(mixing, rows, noise_gain, rows * (rows if psf is None else mixed(seen)))
+    leverage = rows * (rows if psf is None else mixed(seen))
+    edge = np.nonzero(crowding > 1)
+    noise_gain[edge] /= crowding[edge][:, None]
+    mixing[edge] /= np.sqrt(crowding[edge])[:, None, None]
+    rows[edge] /= np.sqrt(crowding[edge])[:, None, None, None]
+    return OrthogonalMasks(mixing, rows, noise_gain, leverage)
+
+
+def _crowding(psf: np.ndarray, places: tuple[int, int], side: int) -> np.ndarray:
+    """Return by how much each place exceeds `blur_metric`'s bound.
+
+    At a mirrored border a lopsided blur takes more than all of the outermost pixels' light.
+    """
+    factors = []
+    for axis, count in enumerate(places):
+        profile = np.abs(psf).sum(axis=1 - axis) / np.abs(psf).sum()
+        values, lit, sources = convolution_entries(profile, count * side)
+        taken, factor = np.bincount(sources, values), np.ones(count, np.float32)
+        np.maximum.at(factor, lit // side, np.where(taken > 1.001, taken, 1)[sources])
+        factors.append(factor)
+    return np.outer(*factors)
 
 
 def _factor(

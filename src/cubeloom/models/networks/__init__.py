@@ -1,0 +1,1 @@
+"""The unrolled networks: their inputs, layers, export and runtime."""

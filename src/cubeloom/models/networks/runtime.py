@@ -1,0 +1,119 @@
+"""The network methods: feed the leading principal components through an exported graph."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from cubeloom.errors import MethodError
+from cubeloom.models.networks.inputs import network_inputs
+from cubeloom.models.networks.session import CUDA, Session
+from cubeloom.models.whiskbroom.solve import Draft
+from cubeloom.models.whiskbroom.spectrum import BandGroup
+from cubeloom.operators import table
+from cubeloom.operators.optics import DenseBlur
+
+Feed = dict[str, np.ndarray]
+
+_NEGLIGIBLE_SHARE = 0.02
+_WIDEST_BLUR_SIGMA = 1.6
+_GPU_BATCH = 8
+
+
+class Network:
+    """On a GPU, windows of one shape run as a batch, which is halved whenever memory runs out."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.name, self.provider = session.method, session.provider
+        self.windows_at_once = _GPU_BATCH if self.provider == CUDA else 1
+
+    def check_covers(self, side: int, groups: Sequence[BandGroup]) -> None:
+        """Refuse an instrument unlike those that the weights were trained on."""
+        # A Gaussian's squares sum to 1 / (4 pi sigma^2).
+        sigma = max(1 / np.sqrt(4 * np.pi) / np.linalg.norm(group.common.psf) for group in groups)
+        sides = self.session.sides
+        if side not in sides or sigma > _WIDEST_BLUR_SIGMA:
+            raise MethodError(
+                f"{self.name} covers S from {sides[0]} to {sides[-1]} and blurs up to "
+                f"{_WIDEST_BLUR_SIGMA} micro-pixels sigma; this has S = {side} and {sigma:.1f}. "
+                "Use --method tv or deep-prior."
+            )
+
+    def refine(self, drafts: Sequence[Draft]) -> None:
+        planes, by_shape = self.session.planes, defaultdict(list)
+        names = [given.name for given in self.session.runtime.get_inputs()]
+        for draft in drafts:
+            for first in range(0, _worthwhile(draft.problem.group), planes):
+                chosen = slice(first, first + planes)
+                feed = _feed(draft, chosen, planes)
+                feed = {name: feed[name] for name in names}
+                jobs = by_shape[tuple(array.shape for array in feed.values())]
+                jobs.append((feed, draft.components[chosen]))
+                if len(jobs) >= self.windows_at_once:
+                    self._drain(jobs)
+        for jobs in by_shape.values():
+            self._drain(jobs)
+
+    def _drain(self, jobs: list[tuple[Feed, np.ndarray]]) -> None:
+        """Run the jobs, add each result to its components, and empty the list."""
+        while jobs:
+            feeds, targets = zip(*jobs[: self.windows_at_once], strict=True)
+            batch = {
+                name: first[None] if len(feeds) == 1 else np.stack([feed[name] for feed in feeds])
+                for name, first in feeds[0].items()
+            }
+            try:
+                (changes,) = self.session.runtime.run(None, batch)
+            except Exception as error:  # ONNX Runtime's errors have no narrower base
+                if len(feeds) > 1 and any(sign in str(error).lower() for sign in ("memory", "alloc")):
+                    self.windows_at_once = len(feeds) // 2
+                    continue
+                raise MethodError(f"{self.name} failed in ONNX Runtime ({error}). Use --method tv.") from error
+            if not np.isfinite(changes).all():
+                raise MethodError(f"{self.name} gave values that are not finite. Use --method tv.")
+            for target, change in zip(targets, changes, strict=True):
+                target += change[tuple(map(slice, target.shape))]
+            del jobs[: len(feeds)]
+
+
+def _worthwhile(group: BandGroup) -> int:
+    """Count the components that go through the network; the others keep the smooth solution."""
+    recoverable = (group.shares / (1 + group.noise / 4)).mean(axis=0)
+    beyond = np.cumsum(recoverable[::-1])[::-1]
+    return max(int(np.count_nonzero(beyond > _NEGLIGIBLE_SHARE * beyond[0])), 1)
+
+
+def _feed(draft: Draft, chosen: slice, planes: int) -> Feed:
+    operator, noise = draft.problem.operator, draft.problem.group.noise[chosen]
+    inputs = network_inputs(operator, draft.components[chosen], draft.readings[chosen], noise, planes)
+    rows, noise_gain, misfit = operator.masks.rows, operator.masks.noise_gain, inputs.misfit
+    images = [inputs.detail, inputs.resolution]
+    no_blur = np.ones((1, 1, 1), np.float32)
+    blur = DenseBlur(no_blur, no_blur) if operator.psf is None else DenseBlur.from_psf(operator.psf, *operator.shape)
+    matrices = [blur.vertical, blur.horizontal]
+    # The network halves the resolution, so an odd size gains one line of unread macro-pixels.
+    if any(odd := [size % 2 for size in operator.shape]):
+        extra = [(0, count) for count in odd]
+        rows, noise_gain = (
+            np.pad(table.expand_table(part, *misfit.shape[1:3]), extra + [(0, 0)] * (part.ndim - 2))
+            for part in (rows, noise_gain)
+        )
+        misfit = np.pad(misfit, [(0, 0), *extra, (0, 0)])
+        images = [np.pad(image, [(0, 0), *np.multiply(extra, operator.side)]) for image in images]
+        if operator.psf is not None:
+            matrices = [
+                np.pad(matrix, [(0, 0), *[(0, count * operator.side)] * 2])
+                for matrix, count in zip(matrices, odd, strict=True)
+            ]
+    return {
+        "rows": rows,
+        "noise_gain": noise_gain,
+        "vertical": matrices[0],
+        "horizontal": matrices[1],
+        "detail": images[0],
+        "resolution": images[1],
+        "misfit": table.gather_readings(misfit, rows.shape[:2])[0],
+        "damping": inputs.damping,
+        "optics": inputs.optics,
+    }

@@ -1,0 +1,1 @@
+"""The linear machinery that every whiskbroom method shares."""

@@ -1,0 +1,131 @@
+"""One standard deviation of each sample's whole error, the unmeasured part included.
+
+The variance is a sum of terms: local contrast where the masks or the blur hide it, noise, and lost
+readings. A tiny perceptron, fitted on training scenes, weights them for the instrument and method.
+"""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from cubeloom.models.networks.shipped import WEIGHTS
+from cubeloom.models.threads import parallel_map
+from cubeloom.models.whiskbroom.filters import BandedFilter
+from cubeloom.models.whiskbroom.kernels import compiled
+from cubeloom.models.whiskbroom.problem import Problem
+from cubeloom.models.whiskbroom.smooth import START_ERROR
+
+ERROR_MODEL = WEIGHTS / "error-bars.json"
+TERMS = 11
+
+
+@dataclass(frozen=True, eq=False)
+class Situation:
+    """What decides a band group's errors, apart from the scene.
+
+    Attributes
+    ----------
+    features : (band, feature) array
+        The perceptron's input.
+    scales : (band, term) array
+        What its weights are multiplied by; a term that cannot occur has zero.
+    unseen : (y, x) array
+        The part of each micro-pixel that no reading pins down.
+    """
+
+    features: np.ndarray
+    scales: np.ndarray
+    unseen: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Situation":
+        group, masks = problem.group, problem.observation.masks[:4, :4]
+        side, ratio = masks.shape[-1], masks.shape[2] / masks.shape[-1] ** 2
+        steps = sum(np.square(np.diff(masks, axis=axis)).sum() for axis in (3, 4))
+        roughness = steps / (4 * side * max(side - 1, 1) * masks.var(axis=(3, 4)).sum() + 1e-9)
+        softness = 1 - min(float(np.linalg.norm(group.common.psf)), 1)
+        noise, deep_noise = (group.shares @ (group.noise / (group.noise + knee)) for knee in (1, 30))
+        shared = [np.log2(np.clip(side, 2, 33) / 6), np.log2(np.clip(ratio, 0.04, 1.3) * 4), 3 * min(roughness, 1.5) - 2, 3 * softness - 1]
+        features = np.stack(np.broadcast_arrays(*shared, np.log(noise + 1e-3) / 2 + 2, np.log(deep_noise + 1e-3) / 2 + 2), axis=1)
+        scales = np.stack(np.broadcast_arrays(1, 1, 1, 1, softness, softness, noise, noise, deep_noise, 1, 1), axis=1)
+        unseen = np.clip(1 - problem.operator.resolution(group.noise[:1] / START_ERROR)[0], 0, 1)
+        return cls(features, scales, unseen)
+
+
+def error_bars(problem: Problem, method: str, estimate: np.ndarray, loss: np.ndarray, out: np.ndarray) -> None:
+    """Fill in the problem's bands of `out`, for the (band, y, x) estimate of all bands.
+
+    `loss` (band, row, column) is the share of a place's readings that were lost, plus its distance
+    from the nearest place that has any.
+    """
+    situation, group = Situation.of(problem), problem.group
+    inner, inner_bias, outer, outer_bias = _perceptron(method)
+    weights = np.exp(np.tanh(situation.features @ inner + inner_bias) @ outer + outer_bias) * situation.scales
+    contrast, detail = LocalContrast(estimate.shape), group.detail
+
+    def fill(k: int) -> None:
+        band = group.bands[k]
+        near, wide = contrast(estimate[band], detail[k])
+        combine(weights[k].astype(np.float32), near, wide, situation.unseen, loss[band], detail[k], out[band])
+
+    parallel_map(fill, range(len(group.bands)))
+
+
+class LocalContrast:
+    """Squared steps between neighbours, in units of the band's detail, over two neighbourhoods."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._near, self._wide = BandedFilter.box(3, shape), BandedFilter.box(7, shape)
+
+    def __call__(self, plane: np.ndarray, detail: float) -> tuple[np.ndarray, np.ndarray]:
+        steps = _squared_steps(plane, 1 / detail)
+        near = self._near(steps)
+        return near, self._wide(near, steps)
+
+
+@cache
+def _perceptron(method: str) -> list[np.ndarray]:
+    fitted = json.loads(ERROR_MODEL.read_bytes())
+    return [np.array(part) for part in fitted.get(method, fitted["tv"])]
+
+
+@compiled
+def _squared_steps(plane: np.ndarray, scale: float) -> np.ndarray:
+    height, width = plane.shape
+    out, across, factor = np.empty_like(plane), np.zeros(width + 1, np.float32), np.float32(scale)
+    inner, after = across[1:-1], across[1:]
+    for y in range(height):
+        above, line, right, below = plane[max(y - 1, 0)], plane[y], plane[y, 1:], plane[min(y + 1, height - 1)]
+        for x in range(width - 1):
+            step = factor * (right[x] - line[x])
+            inner[x] = step * step
+        for x in range(width):
+            up, down = factor * (above[x] - line[x]), factor * (below[x] - line[x])
+            out[y, x] = up * up + down * down + across[x] + after[x]
+    return out
+
+
+@compiled
+def combine(
+    weights: np.ndarray,
+    near: np.ndarray,
+    wide: np.ndarray,
+    unseen: np.ndarray,
+    loss: np.ndarray,
+    detail: float,
+    out: np.ndarray,
+) -> None:
+    """Set out = detail x the root of the weighted sum of the terms."""
+    side, unit = len(out) // len(loss), np.float32(detail)
+    w0, w1, w2, w3, w4, w5, w6, w7, w8, w9, w10 = weights
+    lost = np.empty(out.shape[1], np.float32)
+    for y in range(len(out)):
+        if y % side == 0:
+            lost[:] = np.repeat(loss[y // side], side)
+        for x in range(len(lost)):
+            close, around = near[y, x], wide[y, x]
+            root = np.sqrt(around)
+            hidden = unseen[y, x] * (w0 * close + w1 * around + w2 * root + w3) + w4 * close + w5 * root
+            out[y, x] = unit * np.sqrt(hidden + w6 * root + w7 + w8 + lost[x] * (w9 * around + w10))

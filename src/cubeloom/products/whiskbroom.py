@@ -1,0 +1,113 @@
+"""Whiskbroom measurements to a cube: plan once, choose a method, then reconstruct tile by tile."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, Protocol
+
+import numpy as np
+import xarray as xr
+
+from cubeloom.errors import InputError, MethodError, MissingExtraError
+from cubeloom.formats.cubes import Layers, Metrics
+from cubeloom.formats.limits import check_limit
+from cubeloom.models.torch_device import torch_device
+from cubeloom.models.networks.runtime import Network
+from cubeloom.models.networks.session import open_session
+from cubeloom.models.whiskbroom import solve
+from cubeloom.models.whiskbroom.deep_prior import DeepPrior
+from cubeloom.models.whiskbroom.left_out import estimate_noise, try_method
+from cubeloom.models.whiskbroom.spectrum import plan_groups
+from cubeloom.models.whiskbroom.total_variation import TotalVariation
+from cubeloom.products.identity import model_path
+from cubeloom.products.quality import Assessor
+from cubeloom.products.request import Request
+from cubeloom.products.scan import Scan, trial_window
+
+MAX_DEEP_PRIOR_SAMPLES = 2**26
+_WORST_NETWORK_OVER_SMOOTH = 1.5
+_NOISE_TRIAL_PIXELS = 192
+
+
+class Sink(Protocol):
+    """Where tiles go: a zarr store, or memory."""
+
+    def write(self, y0: int, x0: int, layers: Layers) -> None: ...
+
+    def finish(self, metrics: Metrics, attrs: dict[str, Any]) -> xr.Dataset: ...
+
+
+class WhiskbroomJob:
+    """One granule's reconstruction. Whatever is global is fixed here, or tiles would show."""
+
+    def __init__(self, measurements: xr.Dataset, request: Request) -> None:
+        self.scan, self.request = Scan(measurements), request
+        scan = self.scan
+        self.noise_model = "given" if "noise_std" in measurements else "none: readings count as exact"
+        if request.noise_std == "auto":
+            scan.set_noise(estimate_noise(trial_window(scan.samples(), _NOISE_TRIAL_PIXELS), scan.thermal))
+            self.noise_model = "estimated from left-out readings"
+        elif request.noise_std is not None:
+            scan.set_noise(np.full(scan.bands, request.noise_std))
+            self.noise_model = "given"
+        self.samples = scan.samples()
+        if not any(sample.valid.any() for sample in self.samples):
+            raise InputError(f"{scan.source}: every one of its `readings` is missing. Check the file.")
+        self.groups = plan_groups(self.samples, scan.thermal)
+
+    def run(self, new_sink: Callable[[int], Sink]) -> xr.Dataset:
+        """Reconstruct into a sink, which is made for tiles of so many pixels; again if TV takes over."""
+        try:
+            return self._run(self._method(), new_sink, fallback_reason="")
+        except (MethodError, MissingExtraError) as error:
+            if not self.request.may_fall_back:
+                raise
+            return self._run(TotalVariation(), new_sink, fallback_reason=str(error))
+
+    def _method(self) -> solve.Method:
+        request, scan = self.request, self.scan
+        if request.method == "deep-prior":
+            samples = scan.bands * math.prod(scan.places) * scan.side**2
+            check_limit(scan.source, "samples for the deep prior", samples, MAX_DEEP_PRIOR_SAMPLES)
+            return DeepPrior(request.prior, torch_device(request.device))
+        if (path := model_path(request.method, request.model)) is None:
+            return TotalVariation()
+        network = Network(open_session(path, request.device))
+        if request.method not in ("auto", network.name):
+            raise MethodError(f"{path}: is an {network.name} model, not {request.method}. Change --method or --model.")
+        network.check_covers(scan.side, self.groups)
+        return network
+
+    def _run(self, method: solve.Method, new_sink: Callable[[int], Sink], fallback_reason: str) -> xr.Dataset:
+        scan, is_deep = self.scan, isinstance(method, DeepPrior)
+        trial = try_method(trial_window(self.samples), self.groups, TotalVariation() if is_deep else method)
+        if isinstance(method, Network) and trial.masks_fit and trial.over_smooth > _WORST_NETWORK_OVER_SMOOTH:
+            raise MethodError(
+                f"{method.name} contradicts the readings: it predicts left-out ones "
+                f"{trial.over_smooth:.1f} times worse than plain smoothing. Use --method tv."
+            )
+        assessor = Assessor(scan, method.name, self.samples, suspect=trial.masks_fit is False)
+        # The deep prior learns from the whole scene, so its tiles would not agree.
+        size = max(scan.places) if is_deep else self.request.tile_places or scan.tile_places()
+        sink, tiles = new_sink(size * scan.side), scan.tiles(size)
+        while tiles:
+            batch, tiles = tiles[: method.windows_at_once], tiles[method.windows_at_once :]
+            windows = [scan.window(tile.window) for tile in batch]
+            drafts = [solve.start(window, self.groups) for window in windows]
+            solve.refine([draft for parts in drafts for draft in parts], method)
+            for tile, window, parts in zip(batch, windows, drafts, strict=True):
+                y0, x0 = (axis.start * scan.side for axis in tile.core)
+                sink.write(y0, x0, assessor.layers(tile, window, parts))
+            del windows, drafts, window, parts  # before the next tile's are made
+        attrs = {
+            "method": method.name,
+            "requested_method": self.request.method,
+            "fallback_reason": fallback_reason,
+            "execution_provider": method.provider,
+            "model_sha256": method.session.sha256 if isinstance(method, Network) else "",
+            "mask_check": {True: "passed", False: "failed", None: "not run"}[trial.masks_fit],
+            "noise_model": self.noise_model,
+            "noise_std": None if scan.noise_std is None else scan.noise_std.ravel().tolist(),
+            "prior_settings": asdict(self.request.prior) if is_deep else None,
+        }
+        return sink.finish(assessor.metrics() | {"left_out_error": trial.error}, attrs)
