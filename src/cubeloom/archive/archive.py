@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cubeloom import __version__
+from cubeloom.archive.alerts import AlertStore
 from cubeloom.archive.bundles import Collection
 from cubeloom.archive.calibrations import CalibrationStore
+from cubeloom.archive.estimates import Estimate
 from cubeloom.archive.mask_sets import MaskStore
 from cubeloom.archive.records import (
     ALARMS_FILE,
@@ -41,6 +43,7 @@ class Archive:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.location = storage.location
+        self.name = self.location.rpartition("/")[2]
         self.deliveries = Collection(storage, "deliveries", Delivery)
         self.quarantine = Collection(storage, "quarantine", Quarantined)
         self.receipts = Collection(storage, "receipts", Receipt)
@@ -48,8 +51,10 @@ class Archive:
         self.sequences = Collection(storage, "sequences", StoredGranule)
         self.products = Collection(storage, "products", Product)
         self.attempts = Collection(storage, "attempts", Attempt)
+        self.estimates = Collection(storage, "estimates", Estimate)
         self.calibrations = CalibrationStore(storage)
         self.masks = MaskStore(storage)
+        self.alerts = AlertStore(storage)
 
     @classmethod
     def open(cls, location: str | Path, *, only_looking: bool = False) -> "Archive":
@@ -115,9 +120,11 @@ class Archive:
             self.quarantine,
             self.receipts,
             self.sequences,
+            self.estimates,
             self.granules,
             self.products,
             self.attempts,
+            self.alerts.ledger,
         )
 
     @cached_property

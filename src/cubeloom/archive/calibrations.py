@@ -108,6 +108,13 @@ class CalibrationStore:
         source = f"calibration set {entry.calibration_id}"
         return parse_calibration(self.text(entry), source, instrument)
 
+    def in_force(self, time: datetime, instrument: "Instrument") -> "Calibration":
+        """What a new set for this time builds on: the one that wins then, else the nominal one."""
+        from cubeloom.instrument.calibration import nominal_calibration
+
+        entry = self.timeline().at(time)
+        return self.load(entry, instrument) if entry else nominal_calibration(instrument)
+
     def activate(
         self, calibration: "Calibration", instrument: "Instrument", period: Period, *, source: str
     ) -> LedgerEntry:

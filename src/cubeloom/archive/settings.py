@@ -8,6 +8,7 @@ from typing import Literal
 import tomli_w
 from pydantic import Field, field_validator
 
+from cubeloom.archive.monitor_settings import Limits, Monitor, Schedule
 from cubeloom.instrument.tables import Table
 from cubeloom.products.identity import METHODS
 
@@ -79,11 +80,32 @@ class Inbox(Table):
     )
 
 
+class Calibrating(Table):
+    """How sets are estimated from calibration sequences."""
+
+    source_uncertainty: float = Field(
+        default=0,
+        ge=0,
+        le=0.5,
+        description="Relative standard deviation of the flat source's radiance, such as 0.01, from "
+        "its certificate. The simulator's source is exact.",
+    )
+    max_residual: float = Field(
+        default=6,
+        gt=0,
+        description="A set is refused if a fit is off by more standard deviations than this.",
+    )
+
+
 class Settings(Table):
     """Every key has a default."""
 
     processing: Processing = Processing()
     inbox: Inbox = Inbox()
+    calibration: Calibrating = Calibrating()
+    schedule: Schedule = Schedule()
+    monitor: Monitor = Monitor()
+    limits: Limits = Limits()
 
     def to_commented_toml(self) -> str:
         """The settings as a file for people to edit, each key under its description."""

@@ -21,7 +21,9 @@ SET_HELP = "A set's id, its first digits, or `nominal`."
 @group.command()
 def add(
     archive: ArchiveArgument,
-    file: Annotated[Path, typer.Argument(help="A set as `calibration show` prints it.")],
+    file: Annotated[
+        Path, typer.Argument(help="A set as `calibration show` prints it, or a lab's CSV table.")
+    ],
     valid_from: Annotated[
         str, typer.Option(metavar="TIME", help="For granules that start from this time on.")
     ],
@@ -31,12 +33,19 @@ def add(
 ) -> None:
     """Activate a set."""
     from cubeloom.archive.inbox import printable
-    from cubeloom.archive.times import Period
+    from cubeloom.archive.times import Period, now
     from cubeloom.instrument.calibration import load_calibration
+    from cubeloom.instrument.lab_csv import is_table
+    from cubeloom.instrument.lab_table import apply_lab_table
 
     opened = _open(archive)
     period = Period.parse(valid_from, valid_until, ("--valid-from", "--valid-until"))
-    calibration = load_calibration(file, opened.instrument)
+    if is_table(file):
+        base = opened.calibrations.in_force(period.start or now(), opened.instrument)
+        calibration, notes = apply_lab_table(file, opened.instrument, base)
+        print(*(f"note: {note}." for note in notes), sep="\n")
+    else:
+        calibration = load_calibration(file, opened.instrument)
     source = printable(file.name)
     entry = opened.calibrations.activate(calibration, opened.instrument, period, source=source)
     print(f"Calibration set {entry.calibration_id} is valid {period}.")

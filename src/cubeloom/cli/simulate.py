@@ -105,7 +105,13 @@ def simulate(
     calibration = load_calibration(truth, opened.instrument) if truth else None
 
     if scene is None:
-        raise InputError("--calibration-run: not available yet.")
+        from cubeloom.instrument.sequence import simulate_sequence
+
+        with staged_output(output, overwrite) as staged:
+            sequence = simulate_sequence(
+                opened.instrument, staged, truth=calibration, start=began, seed=seed
+            )
+        print(f"Wrote {output}: calibration sequence {sequence.id}.")
     elif cassi:
         from cubeloom.formats.measurements import write_measurements
         from cubeloom.instrument.cassi import simulate_cassi

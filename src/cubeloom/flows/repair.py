@@ -23,7 +23,9 @@ _REMEDIES = {
     "deliveries": f"{_FROM_BACKUP}, or give the same file to `cubeloom process` again",
     "masks": f"{_FROM_BACKUP}, or add the same set again",
     "calibration": _FROM_BACKUP,
+    "estimates": f"{_FROM_BACKUP}, or delete it and run `cubeloom calibrate --sequence ID`",
     "quarantine": f"{_FROM_BACKUP}, or delete it",
+    "alerts": f"{_FROM_BACKUP}, or delete it",
 }
 
 
