@@ -48,7 +48,7 @@ def test_a_second_run_makes_nothing_new_whatever_is_sent_again(processed):
     report = station.process(method="auto")
 
     assert sorted(each.result for each in report.ingested) == ["duplicate", "ingested"]
-    assert f"{len(packets)} duplicate" in report.ingested[1].detail
+    assert f"{len(packets)} duplicate" in report.ingested[0].detail
     assert not report.outcomes
     assert len(station.archive.granules.names()) == len(station.archive.products.names()) == 1
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -12,13 +12,10 @@ from cubeloom.archive.archive import Archive
 from cubeloom.archive.bundles import json_sha256
 from cubeloom.archive.calibrations import LedgerEntry
 from cubeloom.archive.records import Product, Recipe, StoredGranule, revision_name
-from cubeloom.archive.settings import Device
 from cubeloom.archive.survey import Standing, Survey, next_revision
 from cubeloom.archive.times import Period
 from cubeloom.errors import InputError
-from cubeloom.products.identity import ALGORITHM_VERSION, METHODS, model_digest
-
-DEVICES = get_args(Device)
+from cubeloom.products.identity import ALGORITHM_VERSION, DEVICES, METHODS, model_digest, model_path
 
 # The rest of the instrument file only steers the simulator, the framing or the nominal set.
 _INSTRUMENT_IN_PRODUCTS: Any = {
@@ -78,6 +75,8 @@ class Choices(BaseModel, frozen=True):
                 raise InputError(f"{option}: {value!r} is unknown. Choose from {', '.join(known)}.")
         if self.model and not Path(self.model).is_file():
             raise InputError(f"{self.model}: no such model file. Check the path.")
+        if self.model and self.method and not model_path(self.method, Path(self.model)):
+            raise InputError(f"--model: {self.method} uses no model. Leave it out.")
 
 
 class Planner:
@@ -90,6 +89,7 @@ class Planner:
         self._device = choices.device or self._processing.device
         self._model = Path(choices.model) if choices.model else self._processing.model_path
         self._model_digest = cache(lambda method: model_digest(method, self._model))
+        self._uses_model = cache(lambda method: model_path(method, self._model) is not None)
         described = archive.instrument.model_dump(mode="json", include=_INSTRUMENT_IN_PRODUCTS)
         self._instrument_digest = json_sha256(described)[:16]
 
@@ -103,12 +103,13 @@ class Planner:
         """The revision that would follow `previous` if it were made now."""
         usual = previous.recipe.method if previous else self._processing.method
         method = self._choices.method or usual
+        uses_model = granule.kind != "cassi" and self._uses_model(method)
         recipe = Recipe(
             packets=granule.digest,
             calibration_id=calibration.calibration_id if calibration else "",
             method=method,
             settings=self._instrument_digest if granule.kind == "packets" else "",
-            model="" if granule.kind == "cassi" else self._model_digest(method),
+            model=self._model_digest(method) if uses_model else "",
             algorithm_version=ALGORITHM_VERSION,
         )
         gave_way = previous and previous.fallback_reason and previous.recipe.method == method
@@ -119,7 +120,7 @@ class Planner:
             calibration=calibration,
             previous=previous,
             device=self._device,
-            model=None if granule.kind == "cassi" else self._model,
+            model=self._model if uses_model else None,
             fallback=self._choices.fallback or bool(gave_way),
             reason=reason,
         )

@@ -87,7 +87,7 @@ def write_product(archive: Archive, order: Order, draft: Draft) -> Product:
     """Write the cube, its pictures and its STAC item into a draft."""
     from cubeloom.flows.figures import per_band, saturated_fraction
     from cubeloom.products.quicklook import write_quicklooks
-    from cubeloom.products.reconstruction import reconstruct_to_store
+    from cubeloom.products.reconstruction import reconstruct
     from cubeloom.products.stac import stac_item
 
     granule, recipe = order.granule, order.recipe
@@ -106,9 +106,9 @@ def write_product(archive: Archive, order: Order, draft: Draft) -> Product:
     with archive.granules.open(granule.name) as folder:
         measurements = _measurements(archive, order, folder / granule.store)
         started = time.perf_counter()
-        cube = reconstruct_to_store(
+        cube = reconstruct(
             measurements,
-            draft.path / CUBE_STORE,
+            store=draft.path / CUBE_STORE,
             method=recipe.method,
             device=order.device,
             model=order.model,
