@@ -110,21 +110,25 @@ def speed(scene: xr.DataArray, sets: dict[str, Masks], size: int) -> None:
             _, granule = acquire(scene, instrument, masks, Path(folder))
             counts = np.asarray(granule.counts[...])
             measurements = calibrate(granule, instrument, calibration, masks).load()
-        screened_s = np.inf
+        screened = np.full(2, np.inf)
         for _ in range(3):
-            began, screener = time.perf_counter(), Screener(tables)
+            began, screener = clocks(), Screener(tables)
             for row, line in enumerate(counts):
                 screener.push(line, *line_masks(masks, granule.acquisition, row))
             screener.finish()
-            screened_s = min(screened_s, time.perf_counter() - began)
+            screened = np.minimum(screened, clocks() - began)
         cubeloom.reconstruct(measurements.isel(row=slice(8), column=slice(8)))  # loads the model
-        began = time.perf_counter()
+        began = clocks()
         method = cubeloom.reconstruct(measurements).attrs["method"]
-        rebuilt_s = time.perf_counter() - began
-        print(
-            f"{name:8} 12 x {size} x {size}: screened in {screened_s:.3f} s, "
-            f"auto ({method}) {rebuilt_s:.2f} s, {rebuilt_s / screened_s:.0f} times as long"
-        )
+        for clock, short, long in zip(("wall", "CPU"), screened, clocks() - began, strict=True):
+            print(
+                f"{name:8} 12 x {size} x {size}, {clock:4}: screened in {short:.3f} s, "
+                f"auto ({method}) {long:.2f} s, {long / short:.0f} times as long"
+            )
+
+
+def clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def correlation(guess: np.ndarray, truth: np.ndarray) -> float:
