@@ -13,6 +13,7 @@ from cubeloom.formats.measurements import read_measurements
 from cubeloom.operators.cassi import Cassi
 
 ApertureKind = Literal["bernoulli", "blue-noise"]
+CLUMP_PIXELS = 1.2
 
 
 def bernoulli_aperture(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -25,15 +26,14 @@ def blue_noise_aperture(shape: tuple[int, ...], rng: np.random.Generator) -> np.
 
     Every second shot is the complement of the one before, so that a pair sees every pixel.
     """
-    field = rng.standard_normal(((shape[0] + 1) // 2, *shape[1:]), np.float32)
-    for _ in range(8):
-        # Each round takes out the clumps that the last threshold left.
-        field -= gaussian_filter(field, 1.2, axes=(-2, -1))
-        is_open = field > np.median(field, axis=(-2, -1), keepdims=True)
-        field += np.where(is_open, 0.3, -0.3)
-    return (
-        np.stack([is_open, ~is_open], axis=1).reshape(-1, *shape[1:])[: shape[0]].astype(np.uint8)
-    )
+    signs = 2 * bernoulli_aperture(((shape[0] + 1) // 2, *shape[1:]), rng).astype(np.float32) - 1
+    own_share = 1 / (2 * np.pi * CLUMP_PIXELS**2)
+    for _ in range(40):
+        # A few elements at a time turn against their neighbours; all at once would oscillate.
+        neighbours = gaussian_filter(signs, CLUMP_PIXELS, axes=(-2, -1)) - own_share * signs
+        signs[(signs * neighbours > 0) & (rng.random(signs.shape) < 0.15)] *= -1
+    pairs = np.stack([signs > 0, signs < 0], axis=1)
+    return pairs.reshape(-1, *shape[1:])[: shape[0]].astype(np.uint8)
 
 
 def simulate_cassi(

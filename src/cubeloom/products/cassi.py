@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cubeloom.errors import InputError, MethodError, MissingExtraError, require
+from cubeloom.errors import InputError, MethodError, MissingExtraError
 from cubeloom.formats.cubes import QualityFlag, new_cube
 from cubeloom.formats.limits import check_limit
-from cubeloom.formats.measurements import Source, cube_shape, read_measurements
+from cubeloom.formats.measurements import cube_shape
 from cubeloom.models.cassi_tv import tune_tv
 from cubeloom.models.deep_prior.settings import PriorSettings
+from cubeloom.models.torch_device import torch_device
 from cubeloom.operators.cassi import Cassi
 from cubeloom.products.cassi_quality import Assessment, check_aperture, estimate_noise
+from cubeloom.products.request import Request
 
 # The shear ties each row together and the deep prior the whole cube, so all of it is in memory.
 MAX_CASSI_SAMPLES = 2**27
@@ -49,27 +51,17 @@ class _Solution:
     attrs: dict[str, Any]
 
 
-def reconstruct_cassi(
-    measurements: Source,
-    method: str = "auto",
-    device: str = "auto",
-    *,
-    fallback: bool = False,
-    noise_std: float | str | None = None,
-    prior: PriorSettings | None = None,
-) -> xr.Dataset:
-    """Reconstruct CASSI frames. `cubeloom.reconstruct` checks the arguments and explains them."""
-    measurements = read_measurements(measurements)
-    may_swap = fallback or method == "auto"
-    reason = ""
+def reconstruct_cassi(measurements: xr.Dataset, request: Request) -> xr.Dataset:
+    """Reconstruct the frames in a Dataset from `read_measurements`."""
+    may_swap, reason = request.may_fall_back, ""
     try:
-        place = None if method == "tv" else _place_deep_prior(method, device)
+        place = None if request.method == "tv" else _place_deep_prior(request)
     except (MethodError, MissingExtraError) as error:
         if not may_swap:
             raise
         place, reason = None, str(error)
 
-    problem = _pose(measurements, noise_std)
+    problem = _pose(measurements, request.noise_std)
     operator, frames, left_out = problem.operator, problem.frames, problem.left_out
     tv, start = tune_tv(operator, frames, problem.variance, left_out)
     misfit = problem.misfit(start)
@@ -78,7 +70,7 @@ def reconstruct_cassi(
     solution = None
     if place:
         try:
-            solution = _deep_prior(problem, start, prior or PriorSettings(), place)
+            solution = _deep_prior(problem, start, request.prior, place)
             if may_swap and solution.left_out_rms > WORST_PRIOR_OVER_TV * tv_left_out_rms:
                 solution, reason = None, "TV predicts the left-out readings better."
         except MethodError as error:
@@ -93,7 +85,7 @@ def reconstruct_cassi(
 
     noise = problem.noise_std or estimate_noise(misfit[~left_out], misfit[left_out])
     attrs = solution.attrs | {
-        "requested_method": method,
+        "requested_method": request.method,
         "fallback_reason": reason,
         "model_sha256": "",
         "mask_check": check_aperture(operator, frames, start),
@@ -106,14 +98,12 @@ def reconstruct_cassi(
     return _to_cube(measurements, assessment, problem.cube_unit, attrs)
 
 
-def _place_deep_prior(method: str, device: str) -> str:
+def _place_deep_prior(request: Request) -> str:
     """Return the torch device that the deep prior will run on."""
-    if method not in ("auto", "deep-prior"):
-        raise MethodError(f"{method} does not cover CASSI frames. Use deep-prior, tv or auto.")
-    has_cuda = require("torch", "torch", "The deep prior").cuda.is_available()
-    if device == "cuda" and not has_cuda:
-        raise MethodError("CUDA was asked for, but torch finds no GPU. Use --device cpu or auto.")
-    return "cuda" if has_cuda and device != "cpu" else "cpu"
+    if request.method not in ("auto", "deep-prior") or request.model:
+        network = request.model or request.method
+        raise MethodError(f"{network} does not cover CASSI frames. Use method deep-prior or tv.")
+    return torch_device(request.device)
 
 
 def _deep_prior(
@@ -163,9 +153,9 @@ def _pose(measurements: xr.Dataset, noise_std: float | str | None) -> _Problem:
 
     unit = _rms(frames.flat[usable]) or 1.0
     variance, typical = np.ones_like(frames), None
-    if isinstance(noise_std, int | float):
-        typical = noise_std / unit
-    elif noise_std is None and "noise_std" in measurements:
+    if noise_std is not None:
+        typical = None if noise_std == "auto" else float(noise_std) / unit
+    elif "noise_std" in measurements:
         stds = measurements["noise_std"].variable.set_dims(dict(labelled.sizes)).values
         if level := _rms(stds.flat[usable]):
             variance = np.nan_to_num((stds / level) ** 2, nan=1).clip(1e-3)

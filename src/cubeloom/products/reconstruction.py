@@ -84,14 +84,7 @@ def reconstruct(
 def _reconstruct_cassi(measurements: xr.Dataset, request: Request, store: Path | None) -> xr.Dataset:
     from cubeloom.products.cassi import reconstruct_cassi
 
-    cube = reconstruct_cassi(
-        measurements,
-        request.method,
-        request.device,
-        fallback=request.fallback,
-        noise_std=request.noise_std,
-        prior=request.prior,
-    )
+    cube = reconstruct_cassi(measurements, request)
     if store is None:
         return cube
     write_cube(cube, store)

@@ -11,14 +11,10 @@ from rich.console import Console
 from rich.progress import track
 
 from cubeloom.errors import MethodError
-from cubeloom.models.deep_prior.penalty import tv_gradient
+from cubeloom.models.deep_prior.penalty import Penalty
 from cubeloom.models.deep_prior.priors import guided_prior, random_prior
 from cubeloom.models.deep_prior.settings import PriorSettings
-from cubeloom.models.tv import SpectralTerm
 
-# The first penalty weight, over the start's left-out error as it spreads back to one sample.
-WEIGHT_OVER_ERROR = 0.2
-SOFTNESS = 0.005
 CHECK_EVERY = 25
 RISES = 2
 AVERAGED_ITERATES = 50
@@ -102,6 +98,8 @@ def fit_deep_prior(
     settings = settings or PriorSettings()
     peak = float(np.percentile(np.abs(start), 99.9)) or 1.0
     kept = np.isfinite(readings)
+    if not (kept & left_out).any():
+        raise MethodError("The deep prior has too few readings to leave some out. Use method tv.")
     misfit = _Misfit(
         operator,
         np.where(kept, readings / peak, 0).astype(np.float32),
@@ -141,18 +139,18 @@ def _fit_published(
 def _fit_guided(
     misfit: _Misfit, start: np.ndarray, left_out: np.ndarray, settings: PriorSettings, device: str
 ) -> PriorFit:
-    """Descend the data loss and a TV penalty, and average the iterates.
+    """Descend the data loss and a TV penalty that follows the average of the iterates.
 
     When the left-out error rises the fit is learning noise, so the penalty doubles; a second
     rise ends it. The left-out readings then join for a last stretch.
     """
-    spectral = SpectralTerm.learn(start)
-    prior = guided_prior(start, spectral, settings, device)
+    prior = guided_prior(start, settings, device)
+    penalty = Penalty.around(start)
     fitted, held = misfit.only(~left_out), misfit.only(left_out)
-    weight = WEIGHT_OVER_ERROR * held.rms(start) * _gain(fitted, start.shape)
+    weight = _first_weight(fitted, held, start)
 
     def gradient(cube: np.ndarray) -> np.ndarray:
-        total: np.ndarray = fitted.gradient(cube) + weight * tv_gradient(cube, spectral, SOFTNESS)
+        total: np.ndarray = fitted.gradient(cube) + weight * penalty.gradient(cube)
         return total
 
     last_stretch = settings.steps // 8
@@ -162,6 +160,7 @@ def _fit_guided(
         share = max(1 / AVERAGED_ITERATES, 4 / (iteration + 3))
         average += share * (prior.descend(gradient) - average)
         if iteration < joining and iteration % CHECK_EVERY == 0:
+            penalty = Penalty.around(average)
             squares = held.squares(average)
             if best is None or squares.sum() < best.sum():
                 best = squares
@@ -180,12 +179,15 @@ def _clearly_positive(differences: np.ndarray) -> bool:
     return bool(differences.mean() > 2 * differences.std() / np.sqrt(differences.size))
 
 
-def _gain(misfit: _Misfit, shape: tuple[int, ...]) -> float:
-    """Return the RMS length of the weighted operator's columns, from one random probe."""
-    probe = torch.randn(shape).numpy()
-    return float(
-        np.sqrt(np.sum(misfit.precision * misfit.operator.forward(probe) ** 2) / probe.size)
-    )
+def _first_weight(fitted: _Misfit, held: _Misfit, start: np.ndarray) -> float:
+    """Spread the start's left-out error back to one sample, times the root of its relative size.
+
+    The power was found on simulations at SNRs from 20 dB up.
+    """
+    error, signal = held.rms(start), held.rms(np.zeros_like(start))
+    probe = fitted.operator.forward(torch.randn(start.shape).numpy())
+    column_length = np.sqrt(np.sum(fitted.precision * probe**2) / start.size)
+    return float(error * column_length * np.sqrt(error / signal)) if signal else 0.0
 
 
 def _progress(steps: int) -> Iterable[int]:

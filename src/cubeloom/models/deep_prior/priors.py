@@ -76,14 +76,12 @@ def random_prior(shape: tuple[int, ...], settings: PriorSettings, device: str) -
     return Prior(generate, optimiser, np.eye(bands, dtype=np.float32), np.zeros(1, np.float32))
 
 
-def guided_prior(
-    start: np.ndarray, spectral: SpectralTerm, settings: PriorSettings, device: str
-) -> Prior:
+def guided_prior(start: np.ndarray, settings: PriorSettings, device: str) -> Prior:
     """Fit the Tucker input to `start`, and let a generator that starts at zero add to it.
 
     Both work in the spectral basis, half whitened, so that Adam's steps suit every component.
     """
-    bands = len(start)
+    bands, spectral = len(start), SpectralTerm.learn(start)
     offset = start.mean(axis=(1, 2), keepdims=True)
     spreads = start.std() / np.sqrt(spectral.weights) + np.float32(1e-6)
     components = mix_planes(spectral.basis / spreads[:, None], start - offset)

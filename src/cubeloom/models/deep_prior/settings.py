@@ -22,14 +22,14 @@ class PriorSettings:
     rho
         The Tucker core's size over the cube's, along each axis (equation 8).
     iterations
-        By default at most 400 for `guided`, and the paper's 2,000 for the others.
+        By default at most 300 for `guided`, and the paper's 2,000 for the others.
     learning_rate
         Adam's, for the generator; by default 0.003 for `guided`, and the paper's 0.001.
     """
 
     recipe: Recipe = "guided"
     generator: Generator = "resnet"
-    rho: float = 0.5
+    rho: float = 0.45
     seed: int = 0
     iterations: int | None = None
     learning_rate: float | None = None
@@ -51,7 +51,7 @@ class PriorSettings:
 
     @property
     def steps(self) -> int:
-        default = 400 if self.recipe == "guided" else 2000
+        default = 300 if self.recipe == "guided" else 2000
         return default if self.iterations is None else self.iterations
 
     @property

@@ -8,7 +8,7 @@ from cubeloom.models.tv import cosine_basis
 
 
 def ranks(shape: tuple[int, ...], rho: float) -> list[int]:
-    return [max(1, round(rho * size)) for size in shape]
+    return [max(1, int(rho * size + 0.5)) for size in shape]
 
 
 class Tucker(nn.Module):
@@ -24,7 +24,7 @@ class Tucker(nn.Module):
         """Draw a small core, and factors that keep its variance."""
         sizes = ranks(shape, rho)
         factors = [torch.randn(size, r) / r**0.5 for size, r in zip(shape, sizes, strict=True)]
-        return cls(0.03 * torch.randn(sizes), factors)
+        return cls(0.005 * torch.randn(sizes), factors)
 
     @classmethod
     def fitted(cls, cube: np.ndarray, rho: float) -> "Tucker":
