@@ -59,6 +59,18 @@ def test_the_newest_sequence_gives_a_set_valid_from_its_time_only_when_asked(sta
     assert cli("verify", station.root)[0] == 0
 
 
+def test_a_named_file_is_never_passed_over_for_a_newer_sequence(station, cli):
+    station.drop("new.bin", [sequence(station, day=5)])
+    (station.folder / "old.bin").write_bytes(sequence(station, day=2))
+    (station.folder / "scene.bin").write_bytes(b"".join(station.packets()))
+
+    code, printed = cli("calibrate", station.root, station.folder / "scene.bin", "--direct")
+    assert code == 2
+    assert "scene.bin: holds no calibration sequence" in printed
+    _, printed = cli("calibrate", station.root, station.folder / "old.bin", "--direct")
+    assert "from sequence 20260302T" in printed
+
+
 def test_an_unphysical_set_is_refused_until_the_lab_gives_the_gain(station, cli):
     gain = [1.2 * each for each in nominal_calibration(station.archive.instrument).gain]
     (station.folder / "gain.csv").write_text(

@@ -17,14 +17,18 @@ def calibrate(
     archive: ArchiveArgument,
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE...]", help="Packet files to ingest first, with the inbox."),
+        typer.Argument(
+            metavar="[FILE...]", help="Its packets, if not yet in the archive or inbox."
+        ),
     ] = None,
     activate: Annotated[
         bool, typer.Option("--activate", help="Put a sound set in force from the sequence's time.")
     ] = False,
     sequence: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="A sequence's id, or its start. Default: the newest."),
+        typer.Option(
+            metavar="ID", help="A sequence's id, or its first digits. Default: the newest."
+        ),
     ] = None,
     direct: Direct = False,
 ) -> None:

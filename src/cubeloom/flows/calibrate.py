@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from cubeloom.archive.archive import Archive
+from cubeloom.archive.bundles import file_sha256
 from cubeloom.archive.calibrations import SET_FILE
 from cubeloom.archive.estimates import REPORT_FILE, Estimate
 from cubeloom.archive.records import COUNTS_STORE, StoredGranule
@@ -26,7 +27,7 @@ SETS_IN_TREND = 24
 
 
 class CalibrateOptions(BaseModel, frozen=True):
-    """`sequence` is the start of an id; by default the newest is taken.
+    """`sequence` is the start of an id; by default the newest is taken, of `files` if given.
 
     A `scheduled` run leaves the inbox to `process`, and acts only on a sequence that is new.
     """
@@ -65,7 +66,7 @@ def calibrate(
             summary = f"sequence {sequence.granule_id}: refused: {'; '.join(estimate.problems)}."
             return CalibrateReport("refused", summary, estimate, figures, ingested)
         if not options.activate:
-            summary = f"{subject} is sound. It was not activated."
+            summary = f"{subject} is sound; --activate puts it in force."
             return CalibrateReport("estimated", summary, estimate, figures, ingested)
         runner.call(activate_set, location, estimate)
     summary = f"{subject} is valid from {format_time(sequence.start)}."
@@ -108,11 +109,10 @@ def activate_set(location: str, estimate: Estimate) -> None:
         archive.calibrations.activate(calibration, archive.instrument, period, source=source)
 
 
-def _sequences(archive: Archive, prefix: str | None) -> list[StoredGranule]:
+def _sequences(archive: Archive) -> list[StoredGranule]:
     """Oldest first."""
     found = newest(archive.sequences.all().values()).values()
-    matching = (each for each in found if each.granule_id.startswith(prefix or ""))
-    return sorted(matching, key=lambda each: (each.start, each.received))
+    return sorted(found, key=lambda each: (each.start, each.received))
 
 
 def _choose(archive: Archive, options: CalibrateOptions, ingested: list[Ingested]) -> StoredGranule:
@@ -120,22 +120,29 @@ def _choose(archive: Archive, options: CalibrateOptions, ingested: list[Ingested
         if file.named and file.result not in ("ingested", "duplicate"):
             cause = file.detail.removeprefix(f"{file.file_name}: ")
             raise InputError(f"{file.file_name}: {cause}")
-    if found := _sequences(archive, options.sequence):
-        return found[-1]
-    if known := [each.granule_id for each in _sequences(archive, None)]:
+    found = _sequences(archive)
+    if options.files:
+        receipts = filter(None, (archive.receipts.get(file_sha256(Path(f))) for f in options.files))
+        delivered = {granule_id for receipt in receipts for granule_id in receipt.granules}
+        found = [each for each in found if each.granule_id in delivered]
+    if not found:
         raise InputError(
-            f"--sequence: no id starts with {options.sequence!r}. "
-            f"The latest are {', '.join(known[-5:])}."
+            f"{', '.join(options.files) or archive.location}: holds no calibration sequence. "
+            "Name one's packet file, or put it in the inbox; "
+            "`cubeloom simulate --calibration-run` writes one."
         )
+    for each in reversed(found):
+        if each.granule_id.startswith(options.sequence or ""):
+            return each
     raise InputError(
-        f"{archive.location}: holds no calibration sequence. Put one's packets in the inbox; "
-        "`cubeloom simulate --calibration-run` writes some."
+        f"--sequence: no id starts with {options.sequence!r}. "
+        f"The latest are {', '.join(each.granule_id for each in found[-5:])}."
     )
 
 
 def _nothing_new(archive: Archive, options: CalibrateOptions) -> str:
     """A set that was ever activated is done with, so that a schedule never undoes a withdrawal."""
-    if not (found := _sequences(archive, options.sequence)):
+    if not (found := _sequences(archive)):
         return "No calibration sequence has arrived."
     sequence = found[-1]
     activated = {entry.calibration_id for entry in archive.calibrations.timeline().activations}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -48,10 +49,10 @@ class Sheet:
     wavelength_unit: str
     unused: list[str]
 
-    def place(self, row: int) -> str:
+    def place(self, row: SupportsIndex) -> str:
         return f"{self.source}, row {self.lines[row]}"
 
-    def error(self, row: int, message: str) -> InputError:
+    def error(self, row: SupportsIndex, message: str) -> InputError:
         return InputError(f"{self.place(row)}: {message}.")
 
 

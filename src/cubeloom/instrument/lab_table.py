@@ -27,7 +27,8 @@ def apply_lab_table(
         name: [float(f"{value:.8g}") for value in weights @ column]
         for name, column in sheet.columns.items()
     }
-    numbers = base.model_dump(exclude_none=True) | {key: values[key] for key in given}
+    numbers = base.model_dump(exclude_none=True)
+    numbers.update({key: values[key] for key in given})
     for band in np.flatnonzero(np.greater_equal(numbers["alpha"], numbers["beta"])):
         raise sheet.error(
             int(weights[band].argmax()),
@@ -37,7 +38,7 @@ def apply_lab_table(
     stds = {key: std for key, std in numbers.pop("uncertainty", {}).items() if key not in given}
     stds |= {key: values[f"{key}_std"] for key in given if f"{key}_std" in values}
     taken = f"{', '.join(given)} {how}; the rest is from set {base.digest}"
-    calibration = Calibration(**numbers | {"note": taken, "uncertainty": stds or None})
+    calibration = Calibration.model_validate(numbers | {"note": taken, "uncertainty": stds or None})
     return calibration, [taken, *(f"column {name!r} is not used" for name in sheet.unused)]
 
 

@@ -153,7 +153,7 @@ def true_readings(plan: SequencePlan, truth: Calibration) -> np.ndarray:
     parts = map(np.multiply.outer, plan.levels, at_unit_radiance)
     readings = np.concatenate([part.reshape(-1, bands) for part in parts])
     readings[plan.settings.point] += BIAS_LIGHT * side**2
-    return readings * plan.full_scale
+    return np.asarray(readings * plan.full_scale)
 
 
 def simulate_sequence(

@@ -7,10 +7,9 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from cubeloom.instrument.calibration import Calibration
@@ -75,6 +74,7 @@ class Plots:
         top.set_xlim(x[seen][0] - 0.5, x[seen][-1] + 0.5)
         return _data_url(figure)
 
+    @rc_context({"date.converter": "concise"})
     def trend(self, earlier_sets: dict[datetime, Calibration], start: datetime) -> str:
         """Of the dated sets; where there is none, from the one that this replaces."""
         estimation, figure = self._estimation, Figure((11.6, 1.7), layout="constrained")
@@ -93,9 +93,6 @@ class Plots:
             axes.set_ylabel(name)
             axes.margins(x=0.1)
             axes.spines[["top", "right"]].set_visible(False)
-            if earlier_sets:
-                axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
-                axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         return _data_url(figure)
 
     def _fits(self, name: str) -> Iterable[tuple[str, Fit]]:

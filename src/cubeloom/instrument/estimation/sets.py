@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -76,12 +77,13 @@ class Estimation:
         }
         if self.source_uncertainty:
             stds["gain"] = self.source_uncertainty * np.array(self.held.gain)
+        numbers: dict[str, Any] = {name: _digits(value, 6) for name, value in values.items()}
         return Calibration(
             wavelength_nm=self.instrument.wavelength_nm.tolist(),
             gain=self.held.gain,
             optics=[*self.blur, Throughput(values=maps.round(6).tolist())],
             uncertainty=Uncertainty(**{name: _digits(std, 2) for name, std in stds.items()}),
-            **{name: _digits(value, 6) for name, value in values.items()},
+            **numbers,
         )
 
     def problems(self, max_residual: float) -> list[str]:
