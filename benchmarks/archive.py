@@ -176,7 +176,7 @@ def memory(folder: Path, options: argparse.Namespace) -> None:
 
 
 def catalogue(folder: Path, options: argparse.Namespace) -> None:
-    """One real granule's records are repeated, without their files, which no part here reads."""
+    """One real granule's records are repeated, without their files."""
     root = archive_with_inbox(folder / "archive", 1, 64)
     command("process", root, "--direct")
     archive = Archive.open(root)
@@ -195,13 +195,21 @@ def catalogue(folder: Path, options: argparse.Namespace) -> None:
             )
             archive.granules.publish(name, granule.model_copy(update=contents))
             archive.products.publish(name, product.model_copy(update=recipe))
-    print(f"{options.catalogue} granules; rebuilding the index: {command('status', root)[0]:.2f} s")
+    print(f"{options.catalogue} granules; status with no index: {command('status', root)[0]:.2f} s")
+    command("process", root, "--direct")
     nominal = archive.calibrations.load(archive.calibrations.find(), archive.instrument)
     drifted = nominal.model_copy(update={"beta": [0.85] * len(nominal.beta)})
     archive.calibrations.activate(drifted, archive.instrument, Period(FIRST_START), source="drift")
-    timed = ("status", "status --json", "process --direct", "reprocess --dry-run")
+    timed = (
+        "status",
+        "status --json",
+        "process --direct",
+        "reprocess --dry-run",
+        "monitor --direct",
+    )
     for words in timed:
         print(f"  {words}: {median(command(*words.split(), root)[0] for _ in range(3)):.2f} s")
+    print(f"  report: {command('report', root, '-o', folder / 'report.html')[0]:.2f} s")
     with prefect_server(folder / "prefect") as variables:
         ticks = [command("process", root, "--wait", **variables)[0] for _ in range(3)]
     print(f"  idle tick, a new process against a running server: {median(ticks):.2f} s")

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from cubeloom.archive.integrity import find_faults
+from cubeloom.flows import product as product_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
@@ -53,14 +54,22 @@ def before_each_write(root, act):
         _listeners.clear()
 
 
-def kill(station, step):
+def dies(run):
+    """Whether `run`, in a child process, ends by SIGKILL."""
     if (child := os.fork()) == 0:
         try:
-            with before_each_write(station.root, lambda n: n == step and os.kill(os.getpid(), 9)):
-                station.process()
+            run()
         finally:
             os._exit(0)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+
+
+def kill(station, step):
+    def run():
+        with before_each_write(station.root, lambda n: n == step and os.kill(os.getpid(), 9)):
+            station.process()
+
+    return dies(run)
 
 
 def fill_the_disk(station, step):
@@ -76,6 +85,13 @@ def fill_the_disk(station, step):
     return bool(refused)
 
 
+def visible_state(root):
+    """What a reader or the next run can see, and whether unfinished files lie about."""
+    paths = {path.relative_to(root) for path in root.rglob("*") if path.is_file()}
+    unfinished = {path for path in paths if path.parts[0] == ".work"}
+    return frozenset(paths - unfinished), any(".zarr" in str(path) for path in unfinished)
+
+
 @pytest.mark.parametrize("interrupt", [kill, fill_the_disk])
 def test_the_next_run_completes_what_was_cut_short_at_any_write(station, processed, interrupt):
     expected = processed().cube().radiance
@@ -83,10 +99,14 @@ def test_the_next_run_completes_what_was_cut_short_at_any_write(station, process
     station.drop("pass.bin", packets)
     station.drop("junk.bin", [b"no packets here"])
 
+    recovered = set()
     for step in itertools.count():
         trial = station.copy(f"step {step}")
         if not interrupt(trial, step):
             break
+        if (state := visible_state(trial.root)) in recovered:
+            continue
+        recovered.add(state)
         assert not find_faults(trial.archive, lambda *progress: None), step
         made_before = len(trial.archive.products.names())
 
@@ -103,6 +123,26 @@ def test_the_next_run_completes_what_was_cut_short_at_any_write(station, process
         assert not archive.inbox_names() + archive.storage.names(".work/scratch"), step
         assert archive.products.names()[0] in (trial.root / "catalog.json").read_text(), step
     assert step > 25
+    assert len(recovered) > 10
+
+
+def test_a_granule_that_kills_runs_goes_last_and_scheduled_runs_give_it_up(station, monkeypatch):
+    write_product = product_step.write_product
+
+    def die_on_the_first_day(archive, order, draft):
+        if order.granule.start.day == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return write_product(archive, order, draft)
+
+    for day in (1, 2):
+        station.drop(f"{day}.bin", station.packets(day))
+    with monkeypatch.context() as patch:
+        patch.setattr(product_step, "write_product", die_on_the_first_day)
+        deaths = [dies(lambda: station.process(wait=True)) for _ in range(5)]
+
+    assert deaths == [True] * 4 + [False]
+    assert station.states() == [("failed", None), ("complete", 1)]
+    assert station.process().made == 1
 
 
 def test_everything_is_on_disk_before_the_inbox_file_goes(station, monkeypatch):

@@ -132,7 +132,7 @@ class Planner:
             if standing.state == "waiting" and (wait or not standing.granule.completeness):
                 plan.left[standing.granule.granule_id] = f"waiting: {standing.reason}"
             elif standing.needs_product:
-                self._add(plan, survey, standing, self._next(standing))
+                self._add(plan, survey, standing, self._next(standing), wait)
         # A granule that killed the last run, say by its size, must not starve the others.
         interrupted = self._archive.storage.workspace.was_interrupted
         plan.orders.sort(key=lambda order: interrupted(order.name))
@@ -153,15 +153,22 @@ class Planner:
             if standing.product and granule.start in period:
                 order = self._next(standing)
                 if reason := "; ".join(_changes(standing.product, order.recipe)):
-                    self._add(plan, survey, standing, replace(order, reason=reason))
+                    self._add(plan, survey, standing, replace(order, reason=reason), False)
         return plan
 
     def _next(self, standing: Standing) -> Order:
         return self.order(standing.granule, standing.calibration, standing.product, standing.reason)
 
-    def _add(self, plan: Plan, survey: Survey, standing: Standing, order: Order) -> None:
+    def _add(
+        self, plan: Plan, survey: Survey, standing: Standing, order: Order, scheduled: bool
+    ) -> None:
+        """Kills count only against scheduled runs: after a crash, a plain run always goes on."""
         granule_id, alike = standing.granule.granule_id, (order.recipe, order.device)
-        tries = [each for each in standing.attempts if (each.recipe, each.device) == alike]
+        tries = [
+            each
+            for each in standing.attempts
+            if (each.recipe, each.device) == alike and (scheduled or each.outcome != "killed")
+        ]
         unbounded = self._choices.retry or self._choices.fallback
         if hold := survey.hold_reason(standing.granule):
             plan.left[granule_id] = f"held: {hold}"

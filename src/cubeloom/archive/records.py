@@ -14,6 +14,8 @@ MEASUREMENTS_STORE = "measurements.zarr"
 CUBE_STORE = "cube.zarr"
 ITEM_FILE = "item.json"
 
+AttemptOutcome = Literal["failed", "killed", "held", "unchanged"]
+
 
 def revision_name(granule_id: str, revision: int) -> str:
     return f"{granule_id}.r{revision:03d}"
@@ -137,6 +139,6 @@ class Attempt(Record):
     revision: int
     recipe: Recipe
     device: str
-    outcome: Literal["failed", "held", "unchanged"]
+    outcome: AttemptOutcome
     reason: str
     time: datetime

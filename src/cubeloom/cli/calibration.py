@@ -104,14 +104,18 @@ def diff(
     archive: ArchiveArgument,
     old: Annotated[str, typer.Argument(help=SET_HELP)],
     new: Annotated[str | None, typer.Argument(help="Default: the newest.")] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Also show changes within the stated uncertainties.")
+    ] = False,
 ) -> None:
-    """Show every number that differs between two sets."""
+    """Show the numbers that differ between two sets."""
     from cubeloom.archive.calibration_diff import differences
 
     opened = _open(archive)
     entries = [opened.calibrations.find(prefix) for prefix in (old, new)]
     before, after = (opened.calibrations.load(entry, opened.instrument) for entry in entries)
-    rows = list(differences(before, after, opened.instrument.side))
+    found = list(differences(before, after, opened.instrument.side))
+    rows = [row for row in found if row.significant or every]
     print_table(
         ("Quantity", "Band", entries[0].calibration_id, entries[1].calibration_id, "Change"),
         (
@@ -126,7 +130,9 @@ def diff(
             for row in rows
         ),
     )
-    if not rows:
+    if hidden := len(found) - len(rows):
+        print(f"{hidden} more changes lie within the stated uncertainties; --all shows them.")
+    elif not rows:
         print(
             "The sets' numbers agree."
             if before.digest == after.digest
@@ -139,8 +145,20 @@ def withdraw(
     archive: ArchiveArgument, set_id: Annotated[str, typer.Argument(metavar="SET", help=SET_HELP)]
 ) -> None:
     """Take a set out of force. The products made with it become due again."""
-    entry = _open(archive).calibrations.withdraw(set_id)
-    print(f"Withdrew calibration set {entry.calibration_id}. Run `cubeloom reprocess` next.")
+    from cubeloom.archive.survey import Survey
+
+    opened = _open(archive)
+    withdrawn = opened.calibrations.withdraw(set_id).calibration_id
+    affected = [
+        each
+        for each in Survey(opened).standings
+        if each.product and each.product.recipe.calibration_id == withdrawn
+    ]
+    print(f"Withdrew calibration set {withdrawn}. Products made with it: {len(affected)}.")
+    if held := sum(each.calibration is None for each in affected):
+        print(f"No other set covers {held} of them; they are held until you add one.")
+    if len(affected) > held:
+        print("Run `cubeloom reprocess` to remake them.")
 
 
 def _open(location: str) -> "Archive":

@@ -76,7 +76,7 @@ def _print(survey: "Survey", document: dict[str, Any]) -> None:
     print_table(("Alert", "Message"), ((row["name"], row["message"]) for row in document["alerts"]))
     states = Counter(standing.state for standing in survey.standings)
     print(f"Granules: {', '.join(f'{n} {state}' for state, n in states.items()) or 'none'}.")
-    print(f"Backlog: {survey.backlog} to make, {survey.files_waiting} files to ingest.")
+    print(f"Backlog: {survey.backlog} without a product; {survey.files_waiting} files to ingest.")
     if survey.last_received:
         age = humanize.naturaldelta(survey.time - survey.last_received)
         print(f"Last data: {document['last_received']}, {age} ago.")

@@ -13,7 +13,7 @@ from cubeloom.archive.archive import Archive
 from cubeloom.archive.bundles import DamageError
 from cubeloom.archive.catalogue import CATALOGUE_FILE
 from cubeloom.archive.planning import Order
-from cubeloom.archive.records import CUBE_STORE, ITEM_FILE, Attempt, Product
+from cubeloom.archive.records import CUBE_STORE, ITEM_FILE, Attempt, AttemptOutcome, Product
 from cubeloom.archive.storage import Draft
 from cubeloom.archive.survey import gaps, missing_key
 from cubeloom.archive.times import now
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 NEW_DATA_LOCK = "new-data"
 ELSEWHERE = "another run has made it, or is making it"
+KILLED = "the run was killed while making it, perhaps for lack of memory"
 PICTURES = ("quicklook", "coverage", "uncertainty")
 
 
@@ -146,21 +147,27 @@ def write_product(archive: Archive, order: Order, draft: Draft) -> Product:
 
 def record_failure(archive: Archive, order: Order, error: Exception) -> Outcome:
     """Count an error against the granule's attempts; a full disk is not the granule's fault."""
-    if is_out_of_space(error):
-        return Outcome(order, "failed", describe(error))
     result: Literal["held", "failed"] = "held" if isinstance(error, HeldError) else "failed"
-    return _record(archive, order, result, describe(error))
+    outcome = Outcome(order, result, describe(error))
+    if not is_out_of_space(error):
+        _record(archive, order, result, outcome.reason)
+    return outcome
 
 
 def _attempt(archive: Archive, order: Order, compare: bool) -> Outcome:
+    workspace = archive.storage.workspace
     try:
-        with archive.storage.workspace.claim(order.name) as claimed:
+        interrupted = workspace.was_interrupted(order.name)
+        with workspace.claim(order.name) as claimed:
             if not claimed or archive.products.get(order.name):
                 return Outcome(order, "elsewhere", ELSEWHERE)
+            if interrupted:
+                _record(archive, order, "killed", KILLED)
             with archive.storage.draft() as draft:
                 product = write_product(archive, order, draft)
                 if _repeats(product, order.previous):
-                    return _record(archive, order, "unchanged", product.fallback_reason)
+                    _record(archive, order, "unchanged", product.fallback_reason)
+                    return Outcome(order, "unchanged", product.fallback_reason)
                 changes = _changes(archive, order, draft) if compare else ()
                 published = archive.products.publish(order.name, product, draft)
         if published is None:
@@ -209,18 +216,15 @@ def _changes(archive: Archive, order: Order, draft: Draft) -> tuple["BandChange"
     return ()
 
 
-def _record(
-    archive: Archive, order: Order, result: Literal["failed", "held", "unchanged"], reason: str
-) -> Outcome:
+def _record(archive: Archive, order: Order, outcome: AttemptOutcome, reason: str) -> None:
     attempt = Attempt(
         granule_id=order.granule.granule_id,
         revision=order.revision,
         recipe=order.recipe,
         device=order.device,
-        outcome=result,
+        outcome=outcome,
         reason=reason,
         time=now(),
     )
     with suppress(OSError):  # The outcome still reaches the operator, and the work stays due.
         archive.attempts.publish(f"{order.name}.{uuid.uuid4().hex[:8]}", attempt)
-    return Outcome(order, result, reason)
