@@ -124,7 +124,8 @@ def _fit_published(
 
     The authors' code picks that iterate against the truth.
     """
-    prior = random_prior(start.shape, settings, device)
+    rho = settings.rank_factor(np.count_nonzero(misfit.precision) / start.size)
+    prior = random_prior(start.shape, rho, settings, device)
     fitted, held = misfit.only(~left_out), misfit.only(left_out)
     lowest, best = np.inf, np.full_like(start, np.nan)
     for iteration in _progress(settings.steps):
@@ -144,7 +145,8 @@ def _fit_guided(
     When the left-out error rises the fit is learning noise, so the penalty doubles; a second
     rise ends it. The left-out readings then join for a last stretch.
     """
-    prior = guided_prior(start, settings, device)
+    rho = settings.rank_factor(np.count_nonzero(misfit.precision) / start.size)
+    prior = guided_prior(start, rho, settings, device)
     penalty = Penalty.around(start)
     fitted, held = misfit.only(~left_out), misfit.only(left_out)
     weight = _first_weight(fitted, held, start)

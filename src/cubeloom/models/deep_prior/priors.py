@@ -53,12 +53,12 @@ class Prior:
         return cube
 
 
-def random_prior(shape: tuple[int, ...], settings: PriorSettings, device: str) -> Prior:
+def random_prior(shape: tuple[int, ...], rho: float, settings: PriorSettings, device: str) -> Prior:
     """Build the published recipe, or the plain deep image prior, for a cube that peaks near 1."""
     bands = shape[0]
     generator = _placed(GENERATORS[settings.generator](bands, bands), device)
     if settings.recipe == "published":
-        tucker = Tucker.random(shape, settings.rho).to(device)
+        tucker = Tucker.random(shape, rho).to(device)
         parameters = [*generator.parameters(), *tucker.parameters()]
 
         def generate() -> Tensor:
@@ -76,7 +76,7 @@ def random_prior(shape: tuple[int, ...], settings: PriorSettings, device: str) -
     return Prior(generate, optimiser, np.eye(bands, dtype=np.float32), np.zeros(1, np.float32))
 
 
-def guided_prior(start: np.ndarray, settings: PriorSettings, device: str) -> Prior:
+def guided_prior(start: np.ndarray, rho: float, settings: PriorSettings, device: str) -> Prior:
     """Fit the Tucker input to `start`, and let a generator that starts at zero add to it.
 
     Both work in the spectral basis, half whitened, so that Adam's steps suit every component.
@@ -85,7 +85,7 @@ def guided_prior(start: np.ndarray, settings: PriorSettings, device: str) -> Pri
     offset = start.mean(axis=(1, 2), keepdims=True)
     spreads = start.std() / np.sqrt(spectral.weights) + np.float32(1e-6)
     components = mix_planes(spectral.basis / spreads[:, None], start - offset)
-    tucker = Tucker.fitted(components, settings.rho).to(device)
+    tucker = Tucker.fitted(components, rho).to(device)
     # The convolution kernels work on 16 channels at a time.
     generator = GENERATORS[settings.generator](bands, 16 if bands <= 16 else 32)
     for parameter in generator.last.parameters():
