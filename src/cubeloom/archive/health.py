@@ -13,7 +13,8 @@ from cubeloom.archive.survey import Survey
 
 def quantity(value: float, unit: str = "") -> str:
     """Three digits, and never an exponent."""
-    digits = f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 4):.3g}"
+    value = round(value, 2 if unit in ("h", "d") else 4)
+    digits = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return f"{digits} {unit}".rstrip()
 
 

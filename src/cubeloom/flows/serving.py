@@ -112,12 +112,13 @@ async def _skip_late_ticks(client: PrefectClient, ids: list[UUID]) -> None:
 
     Runs that people asked for may have other parameters, and all stay.
     """
-    for deployment_id in ids:
-        while True:
-            due = await client.get_scheduled_flow_runs_for_deployments([deployment_id], now())
-            earlier = [run for run in due if run.auto_scheduled][:-1]
-            for run in earlier:
+    while True:  # The server answers a page at a time, oldest first.
+        due = await client.get_scheduled_flow_runs_for_deployments(ids, now())
+        ticks = [run for run in due if run.auto_scheduled]
+        last = {run.deployment_id: run for run in ticks}
+        if len(last) == len(ticks):
+            return
+        for run in ticks:
+            if run is not last[run.deployment_id]:
                 skipped = Cancelled(name="Skipped", message="A later tick does this work.")
                 await client.set_flow_run_state(run.id, skipped, force=True)
-            if not earlier:  # The server answers a page at a time, oldest first.
-                break
