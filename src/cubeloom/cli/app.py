@@ -18,7 +18,9 @@ for _found in pkgutil.iter_modules(cli.__path__):
 
 
 @app.callback(invoke_without_command=True)
-def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
     """Turn the telemetry of a compressive spectral imager into calibrated image cubes."""
     if version:
         print(__version__)

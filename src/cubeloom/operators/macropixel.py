@@ -11,7 +11,7 @@ from cubeloom.operators import table
 class MacroPixelCoder:
     """Sum the micro-pixels that each mask lets through.
 
-    readings[b, p, k] = sum_u (alpha[b] + (beta[b] - alpha[b]) masks[p, k, u]) w[b, u] scene[b, p, u]
+    readings[b, p, k] = sum_u (alpha[b] + (beta[b] - alpha[b]) masks[p, k, u]) w[b, u] x[b, p, u]
 
     The data step is `operators.sensing.Sensing.project`, on this operator's orthogonalised rows.
 
@@ -52,7 +52,9 @@ class MacroPixelCoder:
         matrices = self._matrices(rows, columns)
         places = self._through(table.gather_image(scene[None], matrices.shape[:2], side))
         sums = table.scatter_readings(table.multiply(places, matrices.swapaxes(-1, -2)), rows)
-        readings: np.ndarray = (self.beta - self.alpha) * sums[..., :-1] + self.alpha * sums[..., -1:]
+        readings: np.ndarray = (self.beta - self.alpha) * sums[..., :-1] + self.alpha * sums[
+            ..., -1:
+        ]
         return readings
 
     def adjoint(self, readings: np.ndarray) -> np.ndarray:

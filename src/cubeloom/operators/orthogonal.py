@@ -1,10 +1,9 @@
-"""Recombine each macro-pixel's readings so that their masks are orthonormal and their noise independent.
+"""Recombine each macro-pixel's readings into ones with orthonormal masks and independent noise.
 
 One eigendecomposition a place absorbs mirror levels, noise, repeated or dark masks and lost
 readings, and serves every damping at once.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from cubeloom.operators import table
 from cubeloom.operators.optics import convolution_entries
 
-Eigensolver = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _RANK_TOLERANCE = 1e-6
 
 
@@ -90,7 +88,9 @@ def orthogonalise(
 
     def mixed(patterns: np.ndarray) -> np.ndarray:
         period = flat.shape[:2]
-        repeats = mixing.reshape(-1, period[0], mixing.shape[1] // period[1], period[1], *mixing.shape[2:])
+        repeats = mixing.reshape(
+            -1, period[0], mixing.shape[1] // period[1], period[1], *mixing.shape[2:]
+        )
         product: np.ndarray = repeats @ patterns.astype(np.float32)[:, None]
         return product.reshape(*mixing.shape[:3], side, side)
 

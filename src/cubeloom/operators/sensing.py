@@ -42,7 +42,9 @@ class Sensing:
 
         `damping` (..., plane) is each plane's noise variance over the variance of its error.
         """
-        return 1 / (1 + damping[..., None, None, :, None, None] * self.noise_gain[..., None, None, :])
+        return 1 / (
+            1 + damping[..., None, None, :, None, None] * self.noise_gain[..., None, None, :]
+        )
 
     def correction(self, planes: Array, readings: Array, gains: Array) -> Array:
         """Return A^T (A A^T + damping noise_gain)^-1 (readings - A planes).

@@ -9,20 +9,20 @@ import numpy as np
 from cubeloom.operators.arrays import Array, permute
 
 
-def fit_table(table: np.ndarray, rows: int, columns: int, origin: tuple[int, int] = (0, 0)) -> np.ndarray:
-    """Return the table of a window of places that starts at `origin`; its periods divide the window."""
+def fit_table(
+    table: np.ndarray, rows: int, columns: int, origin: tuple[int, int] = (0, 0)
+) -> np.ndarray:
+    """Return the table for a window of places from `origin`, with periods that divide it."""
     indices = [
         (start + np.arange(count if count % period else period)) % period
         for start, count, period in zip(origin, (rows, columns), table.shape, strict=False)
     ]
-    return table[np.ix_(*indices)]
+    return table.take(indices[0], 0).take(indices[1], 1)
 
 
 def expand_table(table: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Give every place its own copy of its entry."""
-    return table.take(np.arange(rows) % len(table), 0).take(
-        np.arange(columns) % table.shape[1], 1
-    )
+    return table.take(np.arange(rows) % len(table), 0).take(np.arange(columns) % table.shape[1], 1)
 
 
 def gather_image(image: Array, period: tuple[int, int], side: int) -> Array:

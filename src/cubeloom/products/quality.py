@@ -22,11 +22,21 @@ _EXACT_READING_PRECISION = 2e-3
 class Assessor:
     """Turns each tile's drafts into its layers, and keeps count for the metrics."""
 
-    def __init__(self, scan: Scan, method: str, samples: Sequence[Observation], suspect: bool) -> None:
+    def __init__(
+        self, scan: Scan, method: str, samples: Sequence[Observation], suspect: bool
+    ) -> None:
         self._scan, self._method, self._suspect = scan, method, suspect
         self._calibration = scan.per_band("calibration_uncertainty")
-        typical = np.max([np.abs(np.nan_to_num(sample.readings[:, ::4])).mean(axis=(1, 2, 3)) for sample in samples], axis=0)
-        self._precision = np.maximum(_EXACT_READING_PRECISION * typical, np.finfo(np.float32).tiny)
+        typical = np.max(
+            [
+                np.abs(np.nan_to_num(sample.readings[:, ::4])).mean(axis=(1, 2, 3))
+                for sample in samples
+            ],
+            axis=0,
+        )
+        self._precision = _EXACT_READING_PRECISION * np.where(
+            typical > 0, typical, typical.max() or 1
+        )
         self._readings, self._misfit, self._pixels, self._variance = np.zeros((4, scan.bands))
         self._peak = np.full(scan.bands, np.nan)
 
@@ -47,7 +57,11 @@ class Assessor:
             self._readings[band] += np.rint(present).sum(dtype=np.float64)
             self._misfit[band] += misfit.sum(dtype=np.float64)
             if self._calibration is not None:
-                np.hypot(uncertainty[band], np.float32(self._calibration[band]) * radiance[band], out=uncertainty[band])
+                np.hypot(
+                    uncertainty[band],
+                    np.float32(self._calibration[band]) * radiance[band],
+                    out=uncertainty[band],
+                )
             values, sigmas = radiance[band], uncertainty[band]
             if (empty := flags[band] & QualityFlag.NO_DATA.value > 0).any():
                 empty = _to_pixels(empty, side)
@@ -59,13 +73,18 @@ class Assessor:
                 self._peak[band] = np.fmax(self._peak[band], values.max())
 
         parallel_map(finish, range(len(radiance)))
-        return {"radiance": radiance, "radiance_uncertainty": uncertainty, "quality_flags": _to_pixels(flags, side)}
+        return {
+            "radiance": radiance,
+            "radiance_uncertainty": uncertainty,
+            "quality_flags": _to_pixels(flags, side),
+        }
 
     def metrics(self) -> dict[str, np.ndarray]:
         with np.errstate(divide="ignore", invalid="ignore"):
             rmse = np.sqrt(self._variance / self._pixels)
             return {
-                "completeness": self._readings / (np.prod(self._scan.places) * self._scan.exposures),
+                "completeness": self._readings
+                / (np.prod(self._scan.places) * self._scan.exposures),
                 "residual": np.sqrt(self._misfit / self._readings),
                 "estimated_rmse": rmse,
                 "estimated_psnr_db": 20 * np.log10(np.abs(self._peak) / rmse),
@@ -74,7 +93,9 @@ class Assessor:
     def _squared_misfit(self, window: Observation, band: int, predicted: np.ndarray) -> np.ndarray:
         """Return each place's sum of squared misfits, in noise standard deviations."""
         noise_std = window.noise_std[band]
-        misfit = (window.readings[band] - predicted) / np.where(noise_std > 0, noise_std, self._precision[band])
+        misfit = (window.readings[band] - predicted) / np.where(
+            noise_std > 0, noise_std, self._precision[band]
+        )
         misfit[~window.valid[band]] = 0
         squares: np.ndarray = np.einsum("rck,rck->rc", misfit, misfit)
         return squares

@@ -58,7 +58,13 @@ def reconstruct(
         Further provenance for the cube.
     """
     request = Request(
-        method, device, Path(model) if model else None, fallback, noise_std, prior or PriorSettings(), tile_places
+        method,
+        device,
+        Path(model) if model else None,
+        fallback,
+        noise_std,
+        prior or PriorSettings(),
+        tile_places,
     )
     path = Path(store) if store else None
     if path and path.exists():
@@ -81,7 +87,9 @@ def reconstruct(
         raise
 
 
-def _reconstruct_cassi(measurements: xr.Dataset, request: Request, store: Path | None) -> xr.Dataset:
+def _reconstruct_cassi(
+    measurements: xr.Dataset, request: Request, store: Path | None
+) -> xr.Dataset:
     from cubeloom.products.cassi import reconstruct_cassi
 
     cube = reconstruct_cassi(measurements, request)

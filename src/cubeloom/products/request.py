@@ -29,14 +29,19 @@ class Request:
             ("method", self.method in METHODS, f"one of {', '.join(METHODS)}"),
             ("device", self.device in DEVICES, f"one of {', '.join(DEVICES)}"),
             ("noise_std", is_level or noise in (None, "auto"), "a number, zero or more, or auto"),
-            ("tile_places", tile is None or (tile > 0 and tile % 2 == 0), "an even number, 2 or more"),
+            (
+                "tile_places",
+                tile is None or (tile > 0 and tile % 2 == 0),
+                "an even number, 2 or more",
+            ),
         ]:
             if not valid:
                 raise InputError(f"The {name} cannot be {getattr(self, name)!r}. Give {remedy}.")
         if self.model and not model_path(self.method, self.model):
-            raise InputError(f"{self.model}: {self.method} uses no model. Drop --model, or change --method.")
+            raise InputError(
+                f"{self.model}: {self.method} uses no model. Drop --model, or change --method."
+            )
 
     @property
     def may_fall_back(self) -> bool:
-        """`auto` may, unless it was told to use CUDA; a method or device that was named needs `fallback`."""
-        return self.fallback or (self.method == "auto" and self.device != "cuda")
+        return self.fallback or self.method == "auto"

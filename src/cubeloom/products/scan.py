@@ -17,7 +17,7 @@ _TILE_PIXELS = 512
 _HALO_PIXELS = 24
 _TILE_ENTRIES = 2**26
 _SAMPLE_PIXELS, _SAMPLED_WINDOWS = 256, 8
-_TRIAL_PIXELS, _TRIAL_PLACES = 96, 3
+_TRIAL_PIXELS, _TRIAL_PLACES, _TRIAL_READINGS = 96, 3, 2000
 
 
 class Places(NamedTuple):
@@ -51,7 +51,9 @@ class Scan:
         given = {name: self.per_band(name) for name in ("alpha", "beta", "psf", "throughput")}
         self.optics = Optics.of(self.bands, self.side, **given)
         if not self.optics.gain.all():
-            raise InputError(f"{self.source}: `throughput` is zero all over a band. Correct it, or drop the band.")
+            raise InputError(
+                f"{self.source}: `throughput` is zero in a whole band. Correct it, or drop the band."
+            )
         wavelength_nm = self.per_band("wavelength_nm")
         self.thermal = None if wavelength_nm is None else wavelength_nm >= THERMAL_FROM_NM
         self.noise_std: np.ndarray | None = None
@@ -74,7 +76,9 @@ class Scan:
         if whole and self._whole is not None:
             return self._whole
         readings = np.ascontiguousarray(self.over("readings", places))
-        window = Observation(readings, self._masks(places), self.optics, self._noise(places, readings))
+        window = Observation(
+            readings, self._masks(places), self.optics, self._noise(places, readings)
+        )
         self._whole = window if whole else None
         return window
 
@@ -84,21 +88,28 @@ class Scan:
         return max(math.ceil(pixels / self.side / 2) * 2, 2)
 
     def tiles(self, size: int) -> list[Tile]:
-        """Cover the scan with tiles of `size` places, which is even: the networks pair up pixels."""
+        """Cover the scan with tiles of `size` places; even, since ista-cube pairs up pixels."""
         # Three places show how wide a gap is; large macro-pixels make do with two.
         reach = _HALO_PIXELS + max(self.optics.psf.shape[1:]) // 2
         halo = 2 * math.ceil(max(reach / self.side, 2) / 2)
         rows, columns = (
             [
-                (slice(start, min(start + size, count)), slice(max(start - halo, 0), min(start + size + halo, count)))
+                (
+                    slice(start, min(start + size, count)),
+                    slice(max(start - halo, 0), min(start + size + halo, count)),
+                )
                 for start in range(0, count, size)
             ]
             for count in self.places
         )
-        return [Tile(Places(r, c), Places(around_r, around_c)) for r, around_r in rows for c, around_c in columns]
+        return [
+            Tile(Places(r, c), Places(around_r, around_c))
+            for r, around_r in rows
+            for c, around_c in columns
+        ]
 
     def samples(self) -> list[Observation]:
-        """Return the whole scan or, of a large one, scattered windows that hold readings of every band."""
+        """Return the whole scan or, of a large one, scattered windows with data in every band."""
         size = max(min(_SAMPLE_PIXELS // self.side, self.tile_places() // 2), 2)
         wanted = _SAMPLED_WINDOWS * size**2
         if math.prod(self.places) <= wanted:
@@ -122,7 +133,9 @@ class Scan:
             masks = masks.isel({axis: wanted}) if spans else masks
             origin.append(0 if spans else wanted.start)
         rows, columns = (axis.stop - axis.start for axis in places)
-        return table.fit_table(masks.values, rows, columns, (origin[0], origin[1])).astype(np.float32, copy=False)
+        return table.fit_table(masks.values, rows, columns, (origin[0], origin[1])).astype(
+            np.float32, copy=False
+        )
 
     def _noise(self, places: Places, readings: np.ndarray) -> np.ndarray:
         given = self._variables.get("noise_std")
@@ -134,13 +147,20 @@ class Scan:
             return given.values.reshape(-1, 1, 1, 1)
         noise_std = np.asarray(self.over("noise_std", places))
         if (unknown := np.isnan(noise_std)).any() and (unknown & np.isfinite(readings)).any():
-            raise InputError(f"{self.source}: `noise_std` is NaN where there is a reading. Give every reading its noise.")
+            raise InputError(
+                f"{self.source}: `noise_std` is NaN where there is a reading. "
+                "Give every reading its noise."
+            )
         return noise_std
 
 
 def trial_window(samples: list[Observation], pixels: int = _TRIAL_PIXELS) -> Observation:
-    """Return the small window with the most readings; of equals, the one nearest a sample's centre."""
-    size = max(pixels // samples[0].side, _TRIAL_PLACES)
+    """Return the small window with the most readings; of equals, a central one."""
+    size = max(
+        pixels // samples[0].side,
+        _TRIAL_PLACES,
+        math.isqrt(_TRIAL_READINGS // samples[0].masks.shape[2]),
+    )
 
     def candidates() -> Iterator[tuple[float, Observation, Places]]:
         for sample in samples:

@@ -11,9 +11,9 @@ import xarray as xr
 from cubeloom.errors import InputError, MethodError, MissingExtraError
 from cubeloom.formats.cubes import Layers, Metrics
 from cubeloom.formats.limits import check_limit
-from cubeloom.models.torch_device import torch_device
 from cubeloom.models.networks.runtime import Network
 from cubeloom.models.networks.session import open_session
+from cubeloom.models.torch_device import torch_device
 from cubeloom.models.whiskbroom import solve
 from cubeloom.models.whiskbroom.deep_prior import DeepPrior
 from cubeloom.models.whiskbroom.left_out import estimate_noise, try_method
@@ -43,20 +43,26 @@ class WhiskbroomJob:
     def __init__(self, measurements: xr.Dataset, request: Request) -> None:
         self.scan, self.request = Scan(measurements), request
         scan = self.scan
-        self.noise_model = "given" if "noise_std" in measurements else "none: readings count as exact"
+        self.noise_model = (
+            "given" if "noise_std" in measurements else "none: readings count as exact"
+        )
         if request.noise_std == "auto":
-            scan.set_noise(estimate_noise(trial_window(scan.samples(), _NOISE_TRIAL_PIXELS), scan.thermal))
+            scan.set_noise(
+                estimate_noise(trial_window(scan.samples(), _NOISE_TRIAL_PIXELS), scan.thermal)
+            )
             self.noise_model = "estimated from left-out readings"
         elif request.noise_std is not None:
             scan.set_noise(np.full(scan.bands, request.noise_std))
             self.noise_model = "given"
         self.samples = scan.samples()
         if not any(sample.valid.any() for sample in self.samples):
-            raise InputError(f"{scan.source}: every one of its `readings` is missing. Check the file.")
+            raise InputError(
+                f"{scan.source}: every one of its `readings` is missing. Check the file."
+            )
         self.groups = plan_groups(self.samples, scan.thermal)
 
     def run(self, new_sink: Callable[[int], Sink]) -> xr.Dataset:
-        """Reconstruct into a sink, which is made for tiles of so many pixels; again if TV takes over."""
+        """Reconstruct into a sink made for tiles of so many pixels; a new one if TV takes over."""
         try:
             return self._run(self._method(), new_sink, fallback_reason="")
         except (MethodError, MissingExtraError) as error:
@@ -74,14 +80,25 @@ class WhiskbroomJob:
             return TotalVariation()
         network = Network(open_session(path, request.device))
         if request.method not in ("auto", network.name):
-            raise MethodError(f"{path}: is an {network.name} model, not {request.method}. Change --method or --model.")
+            raise MethodError(
+                f"{path}: is an {network.name} model, not {request.method}. "
+                "Change --method or --model."
+            )
         network.check_covers(scan.side, self.groups)
         return network
 
-    def _run(self, method: solve.Method, new_sink: Callable[[int], Sink], fallback_reason: str) -> xr.Dataset:
+    def _run(
+        self, method: solve.Method, new_sink: Callable[[int], Sink], fallback_reason: str
+    ) -> xr.Dataset:
         scan, is_deep = self.scan, isinstance(method, DeepPrior)
-        trial = try_method(trial_window(self.samples), self.groups, TotalVariation() if is_deep else method)
-        if isinstance(method, Network) and trial.masks_fit and trial.over_smooth > _WORST_NETWORK_OVER_SMOOTH:
+        trial = try_method(
+            trial_window(self.samples), self.groups, TotalVariation() if is_deep else method
+        )
+        if (
+            isinstance(method, Network)
+            and trial.masks_fit
+            and trial.over_smooth > _WORST_NETWORK_OVER_SMOOTH
+        ):
             raise MethodError(
                 f"{method.name} contradicts the readings: it predicts left-out ones "
                 f"{trial.over_smooth:.1f} times worse than plain smoothing. Use --method tv."

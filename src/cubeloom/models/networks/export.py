@@ -29,8 +29,23 @@ _AXES = {
     "damping": ("batch", "planes"),
     "optics": ("batch", "optics"),
 }
-_TRACED_SIZES = {"batch": 2, "table_rows": 2, "table_columns": 3, "readings": 3, "side": 2, "terms": 1}
-_TRACED_SIZES |= {"y": 8, "x": 12, "blurred_y": 8, "blurred_x": 12, "repeats": 4, "optics": 2}
+_TRACED_SIZES = {
+    "batch": 2,
+    "table_rows": 2,
+    "table_columns": 3,
+    "readings": 3,
+    "side": 2,
+    "terms": 1,
+}
+_TRACED_SIZES |= {
+    "y": 8,
+    "x": 12,
+    "blurred_y": 8,
+    "blurred_x": 12,
+    "repeats": 4,
+    "optics": 2,
+    "planes": 1,
+}
 
 # Tracing cannot record a branch, so this one step is also written in ONNX.
 _BLUR = f"""
@@ -102,12 +117,12 @@ def _strided(layer: HalvingConvolution) -> nn.Conv2d:
 
 def export(network: Unrolled, path: Path, metadata: Mapping[str, str]) -> None:
     """Write one self-contained file that serves every mask, S, m and scene size."""
-    sizes = _TRACED_SIZES | {"planes": network.planes}
-    example = tuple(torch.ones([sizes[axis] for axis in axes]) for axes in _AXES.values())
+    example = tuple(torch.ones([_TRACED_SIZES[axis] for axis in axes]) for axes in _AXES.values())
     traced = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         # The newer exporter spends many minutes on the data step's symbolic shapes.
         warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
         torch.onnx.export(
             _Graph(network).eval(),
             example,

@@ -9,9 +9,6 @@ from cubeloom.models.whiskbroom.data_step import SharedOperator
 from cubeloom.models.whiskbroom.filters import BandedFilter
 from cubeloom.models.whiskbroom.smooth import START_ERROR
 
-JOINT_COMPONENTS = 4
-"""How many principal components `ista-cube` sees at once."""
-
 
 @dataclass(frozen=True, eq=False)
 class NetworkInputs:
@@ -35,18 +32,14 @@ class NetworkInputs:
 
 
 def network_inputs(
-    operator: SharedOperator, start: np.ndarray, readings: np.ndarray, noise: np.ndarray, planes: int
+    operator: SharedOperator, start: np.ndarray, readings: np.ndarray, noise: np.ndarray
 ) -> NetworkInputs:
-    """Describe the smooth solution `start`; missing planes, up to `planes`, are all zero."""
+    """Describe the (plane, y, x) smooth solution `start`."""
     box, damping = BandedFilter.box(9, start.shape), noise / START_ERROR
     detail = np.empty_like(start)
     parallel_map(lambda k: np.subtract(start[k], box(start[k]), out=detail[k]), range(len(start)))
     sharpness = 1.0 if operator.psf is None else np.linalg.norm(operator.psf)
-    parts = detail, operator.resolution(damping), readings - operator.forward(start), damping
-    padded = (
-        np.concatenate([part, np.zeros((planes - len(part), *part.shape[1:]), part.dtype)])
-        if len(part) < planes
-        else part
-        for part in parts
+    optics = np.array([np.log2(operator.side / 4) / 2, 2 - 2 * sharpness], np.float32)
+    return NetworkInputs(
+        detail, operator.resolution(damping), readings - operator.forward(start), damping, optics
     )
-    return NetworkInputs(*padded, optics=np.float32([np.log2(operator.side / 4) / 2, 2 - 2 * sharpness]))

@@ -2,19 +2,16 @@
 
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cubeloom.models.networks.inputs import JOINT_COMPONENTS
 from cubeloom.operators.sensing import Sensing
 
 
 class Unrolled(nn.Module):
     """Alternate learned phases with the data step, and return the change to the smooth solution."""
-
-    planes: int
-    """How many components one example holds."""
 
     def __init__(self, phases: list[nn.Module]) -> None:
         super().__init__()
@@ -70,7 +67,9 @@ class IstaPhase(nn.Module):
         self.lift = _convolution(1, width, bias=False)
         self.transform, self.inverse = (
             nn.Sequential(
-                _convolution(width, width, bias=False), nn.ReLU(), _convolution(width, width, bias=False)
+                _convolution(width, width, bias=False),
+                nn.ReLU(),
+                _convolution(width, width, bias=False),
             )
             for _ in range(2)
         )
@@ -85,14 +84,14 @@ class IstaPhase(nn.Module):
         threshold = self.threshold.abs().to(coefficients.dtype)
         shrunk = coefficients - coefficients.clamp(-threshold, threshold)
         if self.training:  # one example estimates the symmetry loss at a fraction of its cost
-            asymmetry = asymmetry + (self.inverse(coefficients[:1]) - lifted[:1]).float().square().mean()
+            asymmetry = (
+                asymmetry + (self.inverse(coefficients[:1]) - lifted[:1]).float().square().mean()
+            )
         return self.lower(self.inverse(shrunk)), asymmetry
 
 
 class IstaNetPlus(Unrolled):
-    """Nine published phases on one plane at a time."""
-
-    planes = 1
+    """The nine published phases."""
 
     def __init__(self, phases: int = 9, width: int = 32) -> None:
         super().__init__([IstaPhase(width) for _ in range(phases)])
@@ -124,14 +123,18 @@ class CubePhase(nn.Module):
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.read = HalvingConvolution(2 * JOINT_COMPONENTS, width)
+        self.read = HalvingConvolution(2, width)
         self.blocks = nn.ModuleList(
-            nn.Sequential(_convolution(width, width), nn.Hardtanh(-0.3, 0.3), _convolution(width, width))
+            nn.Sequential(
+                _convolution(width, width), nn.Hardtanh(-0.4, 0.4), _convolution(width, width)
+            )
             for _ in range(blocks)
         )
-        self.write = _convolution(width, 4 * JOINT_COMPONENTS, bias=False, zero=True)
+        self.write = _convolution(width, 4, bias=False, zero=True)
 
-    def forward(self, estimate: Tensor, correction: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, estimate: Tensor, correction: Tensor, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
         features = self.read(torch.cat([estimate, 4 * correction], dim=1)) + features
         for block in self.blocks:
             features = block(features) + features
@@ -139,18 +142,26 @@ class CubePhase(nn.Module):
 
 
 class IstaCube(Unrolled):
-    """Several principal components at once, told how well each micro-pixel was measured."""
+    """A tenth of ISTA-Net+'s work, and told how well each micro-pixel was measured."""
 
-    planes = JOINT_COMPONENTS
-
-    def __init__(self, phases: int = 6, width: int = 48, blocks: int = 1) -> None:
+    def __init__(self, phases: int = 8, width: int = 32, blocks: int = 1) -> None:
         super().__init__([CubePhase(width, blocks) for _ in range(phases)])
-        self.survey = HalvingConvolution(JOINT_COMPONENTS, width)
-        self.situation = nn.Linear(2 + JOINT_COMPONENTS, width, bias=False)
+        self.survey = HalvingConvolution(1, width)
+        self.situation = nn.Linear(3, width, bias=False)
 
     def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> Tensor:
-        state: Tensor = self.survey(2 * resolution) + self.situation(context)[..., None, None] / 2
+        state: Tensor = (self.survey(resolution) + self.situation(context)[..., None, None]) / 4
+        if (
+            torch.jit.is_tracing()
+        ):  # ONNX Runtime keeps only a convolution's output in its fast layout
+            width = self.survey.out_channels
+            return functional.conv2d(
+                state, torch.from_numpy(np.eye(width, dtype="f")[..., None, None])
+            )
         return state
 
 
-NETWORKS: dict[str, type[IstaNetPlus | IstaCube]] = {"ista-net-plus": IstaNetPlus, "ista-cube": IstaCube}
+NETWORKS: dict[str, type[IstaNetPlus | IstaCube]] = {
+    "ista-net-plus": IstaNetPlus,
+    "ista-cube": IstaCube,
+}

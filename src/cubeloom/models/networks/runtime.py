@@ -15,7 +15,9 @@ from cubeloom.operators.optics import DenseBlur
 
 Feed = dict[str, np.ndarray]
 
-_NEGLIGIBLE_SHARE = 0.02
+_NEGLIGIBLE_SHARE = 0.03
+"""Of the bands' detail: on less, the network gains a few hundredths of a dB."""
+
 _WIDEST_BLUR_SIGMA = 1.6
 _GPU_BATCH = 8
 
@@ -41,15 +43,12 @@ class Network:
             )
 
     def refine(self, drafts: Sequence[Draft]) -> None:
-        planes, by_shape = self.session.planes, defaultdict(list)
         names = [given.name for given in self.session.runtime.get_inputs()]
+        by_shape: dict[object, list[tuple[Feed, np.ndarray]]] = defaultdict(list)
         for draft in drafts:
-            for first in range(0, _worthwhile(draft.problem.group), planes):
-                chosen = slice(first, first + planes)
-                feed = _feed(draft, chosen, planes)
-                feed = {name: feed[name] for name in names}
-                jobs = by_shape[tuple(array.shape for array in feed.values())]
-                jobs.append((feed, draft.components[chosen]))
+            for feed, component in zip(_feeds(draft), draft.components, strict=False):
+                jobs = by_shape[tuple(feed[name].shape for name in names)]
+                jobs.append(({name: feed[name] for name in names}, component))
                 if len(jobs) >= self.windows_at_once:
                     self._drain(jobs)
         for jobs in by_shape.values():
@@ -66,14 +65,18 @@ class Network:
             try:
                 (changes,) = self.session.runtime.run(None, batch)
             except Exception as error:  # ONNX Runtime's errors have no narrower base
-                if len(feeds) > 1 and any(sign in str(error).lower() for sign in ("memory", "alloc")):
+                if len(feeds) > 1 and any(
+                    sign in str(error).lower() for sign in ("memory", "alloc")
+                ):
                     self.windows_at_once = len(feeds) // 2
                     continue
-                raise MethodError(f"{self.name} failed in ONNX Runtime ({error}). Use --method tv.") from error
+                raise MethodError(
+                    f"{self.name} failed in ONNX Runtime ({error}). Use --method tv."
+                ) from error
             if not np.isfinite(changes).all():
                 raise MethodError(f"{self.name} gave values that are not finite. Use --method tv.")
             for target, change in zip(targets, changes, strict=True):
-                target += change[tuple(map(slice, target.shape))]
+                target += change[0, : len(target), : target.shape[1]]
             del jobs[: len(feeds)]
 
 
@@ -84,13 +87,19 @@ def _worthwhile(group: BandGroup) -> int:
     return max(int(np.count_nonzero(beyond > _NEGLIGIBLE_SHARE * beyond[0])), 1)
 
 
-def _feed(draft: Draft, chosen: slice, planes: int) -> Feed:
+def _feeds(draft: Draft) -> list[Feed]:
+    """Return the graph's inputs, without their batch axis, for each worthwhile component."""
+    chosen = slice(_worthwhile(draft.problem.group))
     operator, noise = draft.problem.operator, draft.problem.group.noise[chosen]
-    inputs = network_inputs(operator, draft.components[chosen], draft.readings[chosen], noise, planes)
+    inputs = network_inputs(operator, draft.components[chosen], draft.readings[chosen], noise)
     rows, noise_gain, misfit = operator.masks.rows, operator.masks.noise_gain, inputs.misfit
     images = [inputs.detail, inputs.resolution]
     no_blur = np.ones((1, 1, 1), np.float32)
-    blur = DenseBlur(no_blur, no_blur) if operator.psf is None else DenseBlur.from_psf(operator.psf, *operator.shape)
+    blur = (
+        DenseBlur(no_blur, no_blur)
+        if operator.psf is None
+        else DenseBlur.from_psf(operator.psf, *operator.shape)
+    )
     matrices = [blur.vertical, blur.horizontal]
     # The network halves the resolution, so an odd size gains one line of unread macro-pixels.
     if any(odd := [size % 2 for size in operator.shape]):
@@ -106,14 +115,20 @@ def _feed(draft: Draft, chosen: slice, planes: int) -> Feed:
                 np.pad(matrix, [(0, 0), *[(0, count * operator.side)] * 2])
                 for matrix, count in zip(matrices, odd, strict=True)
             ]
-    return {
+    shared = {
         "rows": rows,
         "noise_gain": noise_gain,
         "vertical": matrices[0],
         "horizontal": matrices[1],
-        "detail": images[0],
-        "resolution": images[1],
-        "misfit": table.gather_readings(misfit, rows.shape[:2])[0],
-        "damping": inputs.damping,
-        "optics": inputs.optics,
     }
+    return [
+        shared
+        | {
+            "detail": images[0][k, None],
+            "resolution": images[1][k, None],
+            "misfit": table.gather_readings(misfit[k, None], rows.shape[:2])[0],
+            "damping": inputs.damping[k, None],
+            "optics": inputs.optics,
+        }
+        for k in range(len(noise))
+    ]

@@ -20,7 +20,6 @@ class Session:
     runtime: Any
     sha256: str
     method: str
-    planes: int
     sides: range
 
     @property
@@ -70,4 +69,4 @@ def _load(content: bytes, sha256: str, try_cuda: bool, threads: int) -> Session:
     if "cubeloom_method" not in about:
         raise ValueError("it was not exported by cubeloom")
     sides = range(int(about["smallest_side"]), int(about["largest_side"]) + 1)
-    return Session(runtime, sha256, about["cubeloom_method"], int(about["planes"]), sides)
+    return Session(runtime, sha256, about["cubeloom_method"], sides)

@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from cubeloom.errors import InputError
 from cubeloom.models.networks.inputs import network_inputs
 from cubeloom.models.training.cases import Case, CaseSource
 from cubeloom.models.training.scenes import TrainingScene, random_crop
@@ -17,19 +18,21 @@ from cubeloom.operators.optics import DenseBlur
 
 Batch = dict[str, np.ndarray]
 
-_BATCHES_A_ROUND = 6
-_SHUFFLED_BATCHES = 200
-_PICTURE_SHARE = 0.58
+_BATCHES_A_ROUND = 8
+_SHUFFLED_BATCHES = 300
+_PICTURE_SHARE = 0.65
+_COMPONENT_DRAWS = 5
+_FRUITLESS_ATTEMPTS = 2000
 
 
 def stream_batches(
-    scenes: Sequence[TrainingScene], source: CaseSource, planes: int, pixels: int, seed: Sequence[int]
+    scenes: Sequence[TrainingScene], source: CaseSource, pixels: int, seed: Sequence[int]
 ) -> Iterator[Batch]:
     """Yield batches of about `pixels` micro-pixels for ever, with instruments well mixed."""
     rng, waiting = np.random.default_rng(seed), []
-    for _ in count():
+    while True:
         # Each patch serves three times, in different company, to spread the cost of simulating.
-        waiting += make_round(scenes, source, planes, pixels, rng, passes=3)
+        waiting += make_round(scenes, source, pixels, rng, passes=3)
         while len(waiting) > _SHUFFLED_BATCHES:
             yield waiting.pop(rng.integers(len(waiting)))
 
@@ -37,7 +40,6 @@ def stream_batches(
 def make_round(
     scenes: Sequence[TrainingScene],
     source: CaseSource,
-    planes: int,
     pixels: int,
     rng: np.random.Generator,
     passes: int = 1,
@@ -52,9 +54,16 @@ def make_round(
     unit = math.lcm(2, case.masks.shape[-1])
     patch = unit * max(round(48 / unit), 1)
     size, patches = max(round(pixels / patch**2), 1), list[Batch]()
-    while len(patches) < batches * size:
+    for attempt in count():
+        if len(patches) >= batches * size:
+            break
+        if attempt > _FRUITLESS_ATTEMPTS and not patches:
+            raise InputError(
+                f"{pool[0].name}: the smooth solution is already exact on these scenes. "
+                "Give scenes with detail."
+            )
         cube = random_crop(pool[rng.choice(len(pool), p=odds / odds.sum())], patch, 3, rng)
-        patches += _patches(cube, case, planes, patch, rng)
+        patches += _patches(cube, case, patch, rng)
         case = draw()
     orders = [rng.permutation(len(patches))[: batches * size] for _ in range(passes)]
     return [
@@ -63,56 +72,54 @@ def make_round(
     ]
 
 
-def _patches(cube: np.ndarray, case: Case, planes: int, patch: int, rng: np.random.Generator) -> list[Batch]:
+def _patches(cube: np.ndarray, case: Case, patch: int, rng: np.random.Generator) -> list[Batch]:
     observation = case.observe(cube, rng)
     group = plan_groups([observation])[0]
     # A granule is scaled as a whole, so parts of it are fainter or busier than unit detail.
     contrast = np.float32(np.exp(rng.uniform(-0.7, 0.4)))
     group = replace(
-        group, analysis=group.analysis * contrast, synthesis=group.synthesis / contrast, noise=group.noise * contrast**2
+        group,
+        analysis=group.analysis * contrast,
+        synthesis=group.synthesis / contrast,
+        noise=group.noise * contrast**2,
     )
     group = replace(group, common=observation.optics.select(np.array([0])).normalised())
     problem = Problem(observation, group)
     start, readings = problem.start()
     error = rotate(group.analysis, cube - group.offset[:, None, None]) - start
+    start_error = np.square(error).mean(axis=(1, 2))
     band_error = np.square(rotate(group.synthesis, error)).mean(axis=(1, 2))
-    if not (band_error > 1e-10 * np.square(group.offset)).all():
+    if not (band_error > 1e-9 * np.square(group.offset)).all():
         return []
-    # A component matters as much as it adds to the bands' relative errors.
-    weight = (np.square(group.synthesis) / band_error[:, None]).mean(axis=0)
-    starts = np.arange(0, len(start), planes)
-    shares = np.add.reduceat(weight * np.square(error).mean(axis=(1, 2)), starts)
-    first = rng.choice(starts, p=shares.astype(float) / shares.sum(dtype=float))
-    chosen = slice(first, first + planes)
+    # A component is drawn as often as it adds to the bands' relative errors.
+    odds = (np.square(group.synthesis) / band_error[:, None]).mean(axis=0) * start_error
+    odds = odds.astype(float) / (1 + group.noise / observation.side**2)
+    chosen = np.unique(rng.choice(len(odds), _COMPONENT_DRAWS, p=odds / odds.sum()))
     operator, side = problem.operator, observation.side
-    inputs = network_inputs(operator, start[chosen], readings[chosen], group.noise[chosen], planes)
-    absent = planes - len(start[chosen])
-    error = np.pad(error[chosen], [(0, absent), (0, 0), (0, 0)])
-    weight = weight[chosen] / shares[first // planes]
-    shared = {
-        "damping": inputs.damping,
-        "optics": inputs.optics,
-        "weight": np.pad(weight, (0, absent), constant_values=1e-3),
-    }
+    inputs = network_inputs(operator, start[chosen], readings[chosen], group.noise[chosen])
+    shared = {"optics": inputs.optics}
     if case.psf is not None:
         blur = DenseBlur.from_psf(group.common.psf[0], patch, patch)
         shared |= {"vertical": blur.vertical, "horizontal": blur.horizontal}
     rows, noise_gain = (
-        table.expand_table(part, *observation.places) for part in (operator.masks.rows, operator.masks.noise_gain)
+        table.expand_table(part, *observation.places)
+        for part in (operator.masks.rows, operator.masks.noise_gain)
     )
     patches = []
-    for y, x in np.ndindex(cube.shape[1] // patch, cube.shape[2] // patch):
-        pixels = np.s_[:, y * patch : (y + 1) * patch, x * patch : (x + 1) * patch]
-        places = tuple(slice(edge.start // side, edge.stop // side) for edge in pixels[1:])
+    for k, y, x in np.ndindex(len(chosen), cube.shape[1] // patch, cube.shape[2] // patch):
+        pixels = np.s_[y * patch : (y + 1) * patch, x * patch : (x + 1) * patch]
+        places = tuple(slice(edge.start // side, edge.stop // side) for edge in pixels)
         patches.append(
             shared
             | {
-                "detail": inputs.detail[pixels],
-                "resolution": inputs.resolution[pixels],
-                "error": error[pixels],
-                "misfit": table.gather_readings(inputs.misfit[:, *places], (patch // side, patch // side))[0],
+                "detail": inputs.detail[k, None, *pixels],
+                "resolution": inputs.resolution[k, None, *pixels],
+                "misfit": inputs.misfit[k, *places, None, None],
+                "damping": inputs.damping[k, None],
                 "rows": rows[places],
                 "noise_gain": noise_gain[places],
+                "error": error[chosen[k], None, *pixels],
+                "scene_error": start_error[chosen[k]],
             }
         )
     return patches

@@ -10,7 +10,7 @@ from cubeloom.models.whiskbroom.observation import Observation, Optics
 from cubeloom.models.whiskbroom.prediction import predict
 from cubeloom.operators import table
 
-_SIDES = {2: 14, 3: 3, 4: 38, 5: 1.5, 6: 1.5, 8: 29, 12: 1.5, 16: 2.5, 32: 4.5, 33: 4.5}
+_SIDES = {2: 15, 3: 2, 4: 41, 5: 1, 6: 1, 8: 32, 12: 1, 16: 1.5, 32: 2.5, 33: 3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,9 @@ class Case:
         psf = None if self.psf is None else np.repeat(self.psf[None], bands, axis=0)
         optics = Optics.of(bands, side, alpha=np.full(bands, self.leak), psf=psf)
         masks = table.fit_table(self.masks, *size[1:3]).astype(np.float32)
-        readings = predict(Observation(np.empty(size, np.float32), masks, optics, np.zeros(1)), cube)
+        readings = predict(
+            Observation(np.empty(size, np.float32), masks, optics, np.zeros(1)), cube
+        )
         noise_std = np.abs(readings).mean(axis=(1, 2, 3), keepdims=True) / np.float32(self.snr)
         if np.isfinite(self.snr):
             readings += noise_std * rng.standard_normal(size, np.float32)
@@ -51,10 +53,10 @@ def any_instrument(rng: np.random.Generator, pictures: bool) -> Callable[[], Cas
     lowest = max(1 / 20, 0.7 / side**2) if pictures else 1 / 7
     highest = 0.35 if side > 16 else 0.65
     ratio = np.exp(rng.uniform(np.log(lowest), np.log(highest)))
-    if side <= 8 and rng.random() < 0.04:
+    real = rng.random() < (0.06 if pictures else 0.55)
+    if real and side <= 8 and rng.random() < 0.08:
         ratio = rng.uniform(0.6, 1.3)
     exposures = max(1, round(ratio * side**2))
-    real = rng.random() < (0.12 if pictures else 0.65)
     blurred = real and rng.random() < 0.85
 
     def draw() -> Case:
@@ -72,23 +74,31 @@ def any_instrument(rng: np.random.Generator, pictures: bool) -> Callable[[], Cas
     return draw
 
 
-def _random_masks(side: int, exposures: int, rng: np.random.Generator, designed: float) -> np.ndarray:
+def _random_masks(
+    side: int, exposures: int, rng: np.random.Generator, designed: float
+) -> np.ndarray:
     period = max(1, 24 // side)
     shape = (period, period, exposures, side, side)
     kind = rng.random()
     if kind < 0.75 * designed and exposures <= side**2:
         # Signs of the slowest cosines: Walsh patterns where S is a power of two, near enough.
-        waves = np.sign(fft.dct(np.eye(side), axis=0).round(9))
+        waves: np.ndarray = np.sign(fft.dct(np.eye(side), axis=0).round(9))
         i, j = np.indices((side, side)).reshape(2, -1)
         order = np.argsort(i**2 + j**2 + rng.uniform(0, 1.5, side**2) * (i + j))[:exposures]
-        return (waves[i[order], :, None] * waves[j[order], None, :] >= 0)[None, None].astype(np.float32)
+        return (waves[i[order], :, None] * waves[j[order], None, :] >= 0)[None, None].astype(
+            np.float32
+        )
     if kind < designed:
         noise = rng.standard_normal(shape)
         blobs = ndimage.gaussian_filter(noise, (0, 0, 0, *[rng.uniform(0.6, 0.6 + side / 5)] * 2))
-        field = blobs if rng.random() < 0.7 else noise - blobs
+        field: np.ndarray = blobs if rng.random() < 0.7 else noise - blobs
         return (field > np.median(field, axis=(3, 4), keepdims=True)).astype(np.float32)
     if rng.random() < (0.5 if side > 16 else 0.06):
-        return rng.standard_normal(shape, np.float32) if rng.random() < 0.7 else rng.random(shape, np.float32)
+        return (
+            rng.standard_normal(shape, np.float32)
+            if rng.random() < 0.7
+            else rng.random(shape, np.float32)
+        )
     return rng.integers(0, 2, shape).astype(np.float32)
 
 

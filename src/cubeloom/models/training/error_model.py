@@ -1,6 +1,7 @@
 """Fit the error bars' perceptron by maximum likelihood on simulations of training scenes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,18 +15,27 @@ from cubeloom.models.whiskbroom.spectrum import plan_groups
 
 _SAMPLES_A_BAND = 500
 _PICTURE_SHARE = 0.2
+_GAP_SHARE = 0.3
 
 
 def fit_error_model(
-    scenes: Sequence[TrainingScene], method: solve.Method, cases: int = 400, steps: int = 1500, seed: int = 0
-) -> list[list[float]]:
+    scenes: Sequence[TrainingScene],
+    method: solve.Method,
+    cases: int = 400,
+    steps: int = 1500,
+    seed: int = 0,
+) -> list[Any]:
     """Return the perceptron's two matrices and biases, as `error_bars` reads them."""
     rng = np.random.default_rng(seed)
     bands = [band for _ in range(cases) for band in _simulate(scenes, method, rng)]
-    features, terms, squares = (torch.tensor(np.stack(part), dtype=torch.float32) for part in zip(*bands, strict=True))
+    features, terms, squares = (
+        torch.tensor(np.stack(part), dtype=torch.float32) for part in zip(*bands, strict=True)
+    )
     torch.manual_seed(seed)
     inner, outer = nn.Linear(features.shape[1], 12), nn.Linear(12, TERMS)
-    optimiser = torch.optim.AdamW([*inner.parameters(), *outer.parameters()], 0.03, weight_decay=0.02)
+    optimiser = torch.optim.AdamW(
+        [*inner.parameters(), *outer.parameters()], 0.03, weight_decay=0.02
+    )
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
         chosen = torch.randint(len(features), (128,))
@@ -43,13 +53,16 @@ def fit_error_model(
 def _simulate(
     scenes: Sequence[TrainingScene], method: solve.Method, rng: np.random.Generator
 ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Return, for a few bands of one case, the features, and some samples' terms and squared errors."""
+    """For a few bands of one case: the features, and some samples' terms and squared errors."""
     pictures = rng.random() < _PICTURE_SHARE
     pool = [scene for scene in scenes if scene.picture == pictures] or scenes
     case = any_instrument(rng, pool[0].picture)()
     side = case.masks.shape[-1]
-    truth = random_crop(pool[rng.integers(len(pool))], side, 128 // side, rng)
+    truth = random_crop(pool[int(rng.integers(len(pool)))], side, 128 // side, rng)
     observation = case.observe(truth, rng)
+    if side <= 16 and rng.random() < _GAP_SHARE:
+        first = rng.integers(2, observation.places[0])
+        observation.readings[:, first : first + rng.integers(1, 5)] = np.nan
     drafts = solve.start(observation, plan_groups([observation]))
     solve.refine(drafts, method)
     estimate, problem = solve.assemble(drafts), drafts[0].problem
@@ -58,9 +71,17 @@ def _simulate(
     for band in rng.permutation(len(truth))[:4]:
         detail, terms = problem.group.detail[band], np.empty((TERMS, *truth.shape[1:]), np.float32)
         near, wide = contrast(estimate[band], detail)
-        for weights, out in zip(np.diag(situation.scales[band]).astype(np.float32), terms, strict=True):
+        for weights, out in zip(
+            np.diag(situation.scales[band]).astype(np.float32), terms, strict=True
+        ):
             combine(weights, near, wide, situation.unseen, loss[band], 1.0, out)
         samples = rng.integers(truth[0].size, size=_SAMPLES_A_BAND)
         error = (estimate[band] - truth[band]).ravel()[samples] / detail
-        bands.append((situation.features[band], np.square(terms.reshape(TERMS, -1)[:, samples].T), np.square(error)))
+        bands.append(
+            (
+                situation.features[band],
+                np.square(terms.reshape(TERMS, -1)[:, samples].T),
+                np.square(error),
+            )
+        )
     return bands

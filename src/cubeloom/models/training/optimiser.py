@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_MOMENTUM, _MEMORY, _WEIGHT_DECAY = 0.9, 0.99, 0.1
+_MOMENTUM, _MEMORY, _WEIGHT_DECAY = 0.9, 0.99, 0.15
 
 
 class Optimiser:
@@ -31,7 +31,9 @@ class Optimiser:
         self._adam.step()
         for kernels, state in zip(self._stacks, self._states, strict=True):
             gradient = torch.stack([_flat(kernel.grad) for kernel in kernels])
-            for kernel, direction in zip(kernels, self._direction(gradient, state, number), strict=True):
+            for kernel, direction in zip(
+                kernels, self._direction(gradient, state, number), strict=True
+            ):
                 _flat(kernel).mul_(1 - rate * _WEIGHT_DECAY).sub_(direction, alpha=rate)
 
     def _direction(self, gradient: Tensor, state: dict[str, Tensor], number: int) -> Tensor:
@@ -48,7 +50,9 @@ class Optimiser:
                 state[f"{name}_basis"] = torch.linalg.eigh(state[name] / scale)[1].to(rounded.dtype)
         left, right = state["left_basis"], state["right_basis"]
         mean = state["mean"].lerp_(gradient, 1 - _MOMENTUM).to(rounded.dtype)
-        power = state["power"].lerp_((left.mT @ rounded @ right).float().square(), max(1 - _MEMORY, 1 / (number + 1)))
+        power = state["power"].lerp_(
+            (left.mT @ rounded @ right).float().square(), max(1 - _MEMORY, 1 / (number + 1))
+        )
         scaled = ((left.mT @ mean @ right) / (power.sqrt() + 1e-12)).clamp_(-2, 2)
         return left @ scaled.to(rounded.dtype) @ right.mT
 

@@ -12,12 +12,16 @@ from cubeloom.models.networks.export import export
 from cubeloom.models.networks.layers import Unrolled
 
 
-def publish(network: Unrolled, method: str, sides: range, path: Path, about: Mapping[str, Any]) -> None:
+def publish(
+    network: Unrolled, method: str, sides: range, path: Path, about: Mapping[str, Any]
+) -> None:
     """Write `path`, and beside it the `.pt` to train on from and the `.json` card."""
     covers = {"smallest_side": sides[0], "largest_side": sides[-1]}
-    metadata = {"cubeloom_method": method, "planes": network.planes, **covers}
+    metadata = {"cubeloom_method": method, **covers}
     export(network, path, {name: str(value) for name, value in metadata.items()})
-    torch.save({name: value.cpu() for name, value in network.state_dict().items()}, path.with_suffix(".pt"))
+    torch.save(
+        {name: value.cpu() for name, value in network.state_dict().items()}, path.with_suffix(".pt")
+    )
     card = {
         "method": method,
         "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),

@@ -40,26 +40,45 @@ def load_scene(path: Path) -> TrainingScene:
         ) from error
 
 
-def hold_back(scenes: Sequence[TrainingScene], every: int = 10) -> tuple[list[TrainingScene], list[TrainingScene]]:
-    """Split into training and validation scenes; a tenth of the cubes and a few pictures validate."""
+def hold_back(
+    scenes: Sequence[TrainingScene], every: int = 10
+) -> tuple[list[TrainingScene], list[TrainingScene]]:
+    """Split off a tenth of the cubes and a fortieth of the pictures for validation."""
     cubes = [scene for scene in scenes if not scene.picture]
     pictures = [scene for scene in scenes if scene.picture]
-    held = [kind[-1 :: -step] for kind, step in [(cubes, every), (pictures, 4 * every)] if len(kind) > 1]
+    held = [
+        kind[-1::-step] for kind, step in [(cubes, every), (pictures, 4 * every)] if len(kind) > 1
+    ]
     validation = [scene for kind in held for scene in kind]
     return [scene for scene in scenes if scene not in validation], validation
 
 
-def random_crop(scene: TrainingScene, patch: int, across: int, rng: np.random.Generator) -> np.ndarray:
-    """Cut up to `across` x `across` patches, turned, sometimes shrunk, in a random choice of bands."""
+def random_crop(
+    scene: TrainingScene, patch: int, across: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Cut up to `across` x `across` patches: turned, sometimes shrunk, in random bands."""
     cube = scene.cube
     shrink = rng.uniform(1, 2) if rng.random() < 0.25 else 1.0
     shrink = min(shrink, min(cube.shape[1:]) / patch)
     size = [min(across, int(length / shrink / patch + 1e-9)) * patch for length in cube.shape[1:]]
-    window = [min(round(length * shrink), limit) for length, limit in zip(size, cube.shape[1:], strict=True)]
-    y, x = (rng.integers(limit - length + 1) for length, limit in zip(window, cube.shape[1:], strict=True))
+    window = [
+        min(round(length * shrink), limit)
+        for length, limit in zip(size, cube.shape[1:], strict=True)
+    ]
+    y, x = (
+        rng.integers(limit - length + 1)
+        for length, limit in zip(window, cube.shape[1:], strict=True)
+    )
     cube = _random_bands(cube[:, y : y + window[0], x : x + window[1]], scene.picture, rng)
     if window != size:
-        cube = np.stack([Image.fromarray(band).resize((size[1], size[0]), Image.Resampling.LANCZOS) for band in cube])
+        cube = np.stack(
+            [
+                np.asarray(
+                    Image.fromarray(band).resize((size[1], size[0]), Image.Resampling.LANCZOS)
+                )
+                for band in cube
+            ]
+        )
     cube = np.rot90(cube, int(rng.integers(4)), (1, 2))
     return np.ascontiguousarray(cube[..., ::-1] if rng.random() < 0.5 else cube)
 
@@ -68,10 +87,12 @@ def _random_bands(cube: np.ndarray, picture: bool, rng: np.random.Generator) -> 
     if picture:
         return cube if rng.random() < 0.3 else cube.mean(axis=0, keepdims=True)
     if len(cube) > _MOST_BANDS:
-        count = rng.integers(6, _MOST_BANDS + 1)
+        count = int(rng.integers(6, _MOST_BANDS + 1))
         width = rng.integers(max(len(cube) // (2 * count), 1), len(cube) // count + 1)
         first = rng.integers(len(cube) - count * width + 1)
-        cube = cube[first : first + count * width].reshape(count, width, *cube.shape[1:]).mean(axis=1)
+        cube = (
+            cube[first : first + count * width].reshape(count, width, *cube.shape[1:]).mean(axis=1)
+        )
     if rng.random() < 0.15:
         return cube[rng.permutation(len(cube))[: rng.integers(1, 4)]]
     return cube

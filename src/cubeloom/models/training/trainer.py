@@ -27,7 +27,7 @@ class Recipe:
 
     method: str
     steps: int
-    rate: float = 8e-4
+    rate: float = 1e-3
     pixels: int = 8 * 48 * 48
     seed: int = 0
     epoch: int = 2000
@@ -50,14 +50,17 @@ def train(
 ) -> tuple[Unrolled, Curve]:
     """Train from `weights` or from scratch; go on from the checkpoint if there is one.
 
-    Each epoch draws its data from the seed and its own number, so a resumed run equals an unbroken one.
+    Each epoch's data follows from the seed and its number, so a resumed run equals an unbroken one.
     """
     torch.manual_seed(recipe.seed)
     network = NETWORKS[recipe.method]()
     if weights is not None:
         network.load_state_dict(weights)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser, curve = Optimiser(network, torch.bfloat16 if _has_bfloat16(device) else torch.float32), Curve()
+    optimiser, curve = (
+        Optimiser(network, torch.bfloat16 if _has_bfloat16(device) else torch.float32),
+        Curve(),
+    )
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device)
         if saved["recipe"] != asdict(recipe):
@@ -70,50 +73,55 @@ def train(
         curve = saved["curve"]
     rng = np.random.default_rng(0)
     checks = [
-        make_round(validation, source, network.planes, recipe.pixels, rng, batches=1)[0]
+        make_round(validation, source, recipe.pixels, rng, batches=1)[0]
         for _ in range(recipe.validation_rounds)
     ]
     curve = curve or [(0, _validate(network, checks, device))]
     for first in range(curve[-1][0], recipe.steps, recipe.epoch):
-        batches = stream_batches(scenes, source, network.planes, recipe.pixels, (recipe.seed, first))
+        batches = stream_batches(scenes, source, recipe.pixels, (recipe.seed, first))
         for step in range(first, min(first + recipe.epoch, recipe.steps)):
             error, state = _relative_error(network, next(batches), device)
             # The constant keeps flat patches, which hardly count in a scene's PSNR, from ruling.
-            loss = torch.log(error + 0.5).mean() + network.penalty(state)
+            loss = torch.log(error + 0.05).mean() + network.penalty(state)
             network.zero_grad()
             loss.backward()
             if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
                 optimiser.step(step, recipe.rate_at(step))
             on_step(step + 1, curve)
         curve.append((step + 1, _validate(network, checks, device)))
-        state = {"weights": network.state_dict(), "optimiser": optimiser.state_dict()}
+        saved = {"weights": network.state_dict(), "optimiser": optimiser.state_dict()}
         partial = checkpoint.with_name(checkpoint.name + ".partial")
-        torch.save(state | {"recipe": asdict(recipe), "curve": curve}, partial)
+        torch.save(saved | {"recipe": asdict(recipe), "curve": curve}, partial)
         partial.replace(checkpoint)
     return network.eval(), curve
 
 
 def _relative_error(network: Unrolled, batch: Batch, device: str) -> tuple[Tensor, Tensor]:
-    """Return each patch's squared error over that of its scene's smooth solution, and the last state."""
+    """Return each patch's squared error over its scene's smooth solution's, and the last state."""
     given = {name: torch.from_numpy(array).to(device) for name, array in batch.items()}
     blur = DenseBlur(given["vertical"], given["horizontal"]) if "vertical" in given else None
     sensing = Sensing(given["rows"], given["noise_gain"], blur)
     with torch.autocast(device, torch.bfloat16, enabled=_has_bfloat16(device)):
         change, state = network(
-            sensing, *(given[name] for name in ("detail", "resolution", "misfit", "damping", "optics"))
+            sensing,
+            *(given[name] for name in ("detail", "resolution", "misfit", "damping", "optics")),
         )
-    return (given["weight"] * (change - given["error"]).square().mean(dim=(2, 3))).sum(dim=1), state
+    return (change - given["error"]).square().mean(dim=(1, 2, 3)) / given["scene_error"], state
 
 
 def _has_bfloat16(device: str) -> bool:
     """Emulated bfloat16 is many times slower than float32."""
-    return bool(torch.cuda.is_bf16_supported() if device == "cuda" else torch.cpu._is_avx512_bf16_supported())
+    return bool(
+        torch.cuda.is_bf16_supported()
+        if device == "cuda"
+        else torch.cpu._is_avx512_bf16_supported()
+    )
 
 
 @torch.no_grad()
 def _validate(network: Unrolled, batches: Sequence[Batch], device: str) -> float:
     gains = [
-        (batch["weight"] * np.square(batch["error"]).mean(axis=(2, 3))).sum()
+        (np.square(batch["error"]).mean(axis=(1, 2, 3)) / batch["scene_error"]).sum()
         / _relative_error(network, batch, device)[0].sum().item()
         for batch in batches
     ]

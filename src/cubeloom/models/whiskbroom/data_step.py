@@ -51,13 +51,17 @@ class SharedOperator:
     def forward(self, planes: np.ndarray) -> np.ndarray:
         """Map (plane, y, x) to orthogonal (plane, row, column, reading)."""
         if self.side > LARGEST_FUSED_SIDE:
-            return table.scatter_readings(self._unblurred.forward(self._blur(planes)[None]), self.shape[0] // self.side)
+            return table.scatter_readings(
+                self._unblurred.forward(self._blur(planes)[None]), self.shape[0] // self.side
+            )
         rows, blurs = self._rows, self._blurs
-        lines = parallel_map(lambda plane: kernels.read_places(blurs[0](plane) if blurs else plane, rows), planes)
+        lines = parallel_map(
+            lambda plane: kernels.read_places(blurs[0](plane) if blurs else plane, rows), planes
+        )
         return np.stack(lines).swapaxes(-1, -2)
 
     def resolution(self, damping: np.ndarray) -> np.ndarray:
-        """Return how much of each micro-pixel the readings pin down, 0 to about 1: (plane, y, x)."""
+        """Return how much of each (plane, y, x) sample the readings pin down, 0 to about 1."""
         leverage, (height, width) = self.masks.leverage, self.shape
         gains = self._unblurred.gains(damping.astype(np.float32))
         places = table.multiply(gains, leverage.reshape(*leverage.shape[:3], -1))
@@ -65,7 +69,12 @@ class SharedOperator:
         return np.tile(period, (height // period.shape[1], width // period.shape[2]))
 
     def solve(
-        self, solver: Solver, planes: np.ndarray, readings: np.ndarray, damping: np.ndarray, relaxation: float = 1.0
+        self,
+        solver: Solver,
+        planes: np.ndarray,
+        readings: np.ndarray,
+        damping: np.ndarray,
+        relaxation: float = 1.0,
     ) -> None:
         """Run a solver on every plane, in place, with the data step for its readings and damping.
 
@@ -77,17 +86,28 @@ class SharedOperator:
             return
         _ = self._rows, self._noise_gain, self._blurs  # once, before the threads need them
         parallel_map(
-            lambda k: solver(planes[k : k + 1], self.fused_step(readings[k], damping[k], relaxation)),
+            lambda k: solver(
+                planes[k : k + 1], self.fused_step(readings[k], damping[k], relaxation)
+            ),
             range(len(planes)),
         )
 
-    def batched_step(self, readings: np.ndarray, damping: np.ndarray, relaxation: float) -> DataStep:
-        sensing, target, gains = self._unblurred, self.gather(readings), self._unblurred.gains(damping)
+    def batched_step(
+        self, readings: np.ndarray, damping: np.ndarray, relaxation: float
+    ) -> DataStep:
+        sensing, target, gains = (
+            self._unblurred,
+            self.gather(readings),
+            self._unblurred.gains(damping),
+        )
         multiplier, push = np.zeros_like(target), np.zeros((len(readings), *self.shape), np.float32)
 
         def step(planes: np.ndarray) -> None:
             planes += push
-            change = gains * (target - sensing.forward(self._blur(planes)[None]) + multiplier) - multiplier
+            change = (
+                gains * (target - sensing.forward(self._blur(planes)[None]) + multiplier)
+                - multiplier
+            )
             correction = self._blur(sensing.adjoint(change, self.shape[0])[0], transposed=True)
             planes += correction
             multiplier[:] += relaxation * change
@@ -106,7 +126,9 @@ class SharedOperator:
         def step(planes: np.ndarray) -> None:
             planes += push
             kernels.fit_places(blur(planes[0], scratch), spread, *arguments, relaxation)
-            kernels.apply_correction(transpose(spread, scratch), planes[0], push, relaxation, spread)
+            kernels.apply_correction(
+                transpose(spread, scratch), planes[0], push, relaxation, spread
+            )
 
         return step
 
@@ -131,4 +153,6 @@ class SharedOperator:
     def _blurs(self) -> list[BandedFilter]:
         if self.psf is None:
             return []
-        return [BandedFilter.from_psf(self.psf, self.shape, transposed) for transposed in (False, True)]
+        return [
+            BandedFilter.from_psf(self.psf, self.shape, transposed) for transposed in (False, True)
+        ]

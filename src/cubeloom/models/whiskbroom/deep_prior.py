@@ -36,7 +36,9 @@ class DeepPrior:
     def refine(self, drafts: Sequence[solve.Draft]) -> None:
         for draft in drafts:
             problem, group = draft.problem, draft.problem.group
-            draft.components[:] = rotate(group.analysis, self._fit(problem) - group.offset[:, None, None])
+            draft.components[:] = rotate(
+                group.analysis, self._fit(problem) - group.offset[:, None, None]
+            )
             # The generator meets the readings only roughly, and never saw those left out.
             problem.fit_residual(draft.components, draft.readings)
 
@@ -50,10 +52,15 @@ class DeepPrior:
         solve.refine([draft], TotalVariation())
         start = solve.assemble([draft])
         # The prior's penalty treats all bands alike, so give them like ranges.
-        unit = np.abs(start).mean(axis=(1, 2), keepdims=True) + problem.group.detail[:, None, None].astype(np.float32)
+        unit = np.abs(start).mean(axis=(1, 2), keepdims=True) + problem.group.detail[
+            :, None, None
+        ].astype(np.float32)
         readings = observation.readings / (observation.optics.gain[:, None, None] * unit)[..., None]
         imager = _Imager(
-            Blur(optics.psf), MacroPixelCoder.from_masks(observation.masks, optics.alpha, optics.beta, optics.throughput.astype(np.float32))
+            Blur(optics.psf),
+            MacroPixelCoder.from_masks(
+                observation.masks, optics.alpha, optics.beta, optics.throughput.astype(np.float32)
+            ),
         )
         fit = fit_deep_prior(
             imager,

@@ -46,15 +46,32 @@ class Situation:
         steps = sum(np.square(np.diff(masks, axis=axis)).sum() for axis in (3, 4))
         roughness = steps / (4 * side * max(side - 1, 1) * masks.var(axis=(3, 4)).sum() + 1e-9)
         softness = 1 - min(float(np.linalg.norm(group.common.psf)), 1)
-        noise, deep_noise = (group.shares @ (group.noise / (group.noise + knee)) for knee in (1, 30))
-        shared = [np.log2(np.clip(side, 2, 33) / 6), np.log2(np.clip(ratio, 0.04, 1.3) * 4), 3 * min(roughness, 1.5) - 2, 3 * softness - 1]
-        features = np.stack(np.broadcast_arrays(*shared, np.log(noise + 1e-3) / 2 + 2, np.log(deep_noise + 1e-3) / 2 + 2), axis=1)
-        scales = np.stack(np.broadcast_arrays(1, 1, 1, 1, softness, softness, noise, noise, deep_noise, 1, 1), axis=1)
+        noise, deep_noise = (
+            group.shares @ (group.noise / (group.noise + knee)) for knee in (1, 30)
+        )
+        shared = [
+            np.log2(np.clip(side, 2, 33) / 6),
+            np.log2(np.clip(ratio, 0.04, 1.3) * 4),
+            3 * min(roughness, 1.5) - 2,
+            3 * softness - 1,
+        ]
+        features = np.stack(
+            np.broadcast_arrays(
+                *shared, np.log(noise + 1e-3) / 2 + 2, np.log(deep_noise + 1e-3) / 2 + 2
+            ),
+            axis=1,
+        )
+        scales = np.stack(
+            np.broadcast_arrays(1, 1, 1, 1, softness, softness, noise, noise, deep_noise, 1, 1),
+            axis=1,
+        )
         unseen = np.clip(1 - problem.operator.resolution(group.noise[:1] / START_ERROR)[0], 0, 1)
         return cls(features, scales, unseen)
 
 
-def error_bars(problem: Problem, method: str, estimate: np.ndarray, loss: np.ndarray, out: np.ndarray) -> None:
+def error_bars(
+    problem: Problem, method: str, estimate: np.ndarray, loss: np.ndarray, out: np.ndarray
+) -> None:
     """Fill in the problem's bands of `out`, for the (band, y, x) estimate of all bands.
 
     `loss` (band, row, column) is the share of a place's readings that were lost, plus its distance
@@ -62,13 +79,24 @@ def error_bars(problem: Problem, method: str, estimate: np.ndarray, loss: np.nda
     """
     situation, group = Situation.of(problem), problem.group
     inner, inner_bias, outer, outer_bias = _perceptron(method)
-    weights = np.exp(np.tanh(situation.features @ inner + inner_bias) @ outer + outer_bias) * situation.scales
+    weights = (
+        np.exp(np.tanh(situation.features @ inner + inner_bias) @ outer + outer_bias)
+        * situation.scales
+    )
     contrast, detail = LocalContrast(estimate.shape), group.detail
 
     def fill(k: int) -> None:
         band = group.bands[k]
         near, wide = contrast(estimate[band], detail[k])
-        combine(weights[k].astype(np.float32), near, wide, situation.unseen, loss[band], detail[k], out[band])
+        combine(
+            weights[k].astype(np.float32),
+            near,
+            wide,
+            situation.unseen,
+            loss[band],
+            detail[k],
+            out[band],
+        )
 
     parallel_map(fill, range(len(group.bands)))
 
@@ -97,7 +125,12 @@ def _squared_steps(plane: np.ndarray, scale: float) -> np.ndarray:
     out, across, factor = np.empty_like(plane), np.zeros(width + 1, np.float32), np.float32(scale)
     inner, after = across[1:-1], across[1:]
     for y in range(height):
-        above, line, right, below = plane[max(y - 1, 0)], plane[y], plane[y, 1:], plane[min(y + 1, height - 1)]
+        above, line, right, below = (
+            plane[max(y - 1, 0)],
+            plane[y],
+            plane[y, 1:],
+            plane[min(y + 1, height - 1)],
+        )
         for x in range(width - 1):
             step = factor * (right[x] - line[x])
             inner[x] = step * step
@@ -127,5 +160,7 @@ def combine(
         for x in range(len(lost)):
             close, around = near[y, x], wide[y, x]
             root = np.sqrt(around)
-            hidden = unseen[y, x] * (w0 * close + w1 * around + w2 * root + w3) + w4 * close + w5 * root
+            hidden = (
+                unseen[y, x] * (w0 * close + w1 * around + w2 * root + w3) + w4 * close + w5 * root
+            )
             out[y, x] = unit * np.sqrt(hidden + w6 * root + w7 + w8 + lost[x] * (w9 * around + w10))

@@ -16,7 +16,9 @@ class BandedFilter:
     horizontal: np.ndarray
 
     @classmethod
-    def from_psf(cls, psf: np.ndarray, shape: tuple[int, ...], transposed: bool = False) -> "BandedFilter":
+    def from_psf(
+        cls, psf: np.ndarray, shape: tuple[int, ...], transposed: bool = False
+    ) -> "BandedFilter":
         vertical, horizontal = (
             np.stack([_diagonals(taps, size, transposed) for taps in factor])
             for factor, size in zip(separate(psf), shape[-2:], strict=True)

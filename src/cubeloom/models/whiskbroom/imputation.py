@@ -4,6 +4,7 @@ The bands of a group then share one operator. A reading that all of them lost st
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,14 @@ def impute(observation: Observation, group: BandGroup) -> Observation:
     flat = table.expand_table(np.moveaxis(flat, 0, -1), *observation.places)[where]
     analysis = group.analysis / observation.optics.gain
     precision = analysis.T / (1 + group.noise / observation.side**2) @ analysis
-    lost, known = ~valid[:, *where].T, observation.readings[:, *where].T
+    affected: tuple[Any, ...] = (slice(None), *where)
+    lost, known = ~valid[affected].T, observation.readings[affected].T
     box, readings = BandedFilter.box(3, observation.places), observation.readings.copy()
     for _ in range(_ROUNDS):
         levels = replace(observation, readings=readings).levels.level
         expected = flat * np.stack([box(level)[where[:2]] for level in levels], axis=1)
         surprise = _conditional_mean(np.where(lost, 0, known - expected), lost, precision)
-        readings[:, *where] = np.where(lost, expected + surprise, known).T
+        readings[affected] = np.where(lost, expected + surprise, known).T
     return replace(observation, readings=readings)
 
 

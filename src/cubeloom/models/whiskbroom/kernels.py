@@ -87,7 +87,9 @@ def apply_correction(
 
 
 @compiled
-def apply_banded(plane: np.ndarray, vertical: np.ndarray, horizontal: np.ndarray, out: np.ndarray) -> None:
+def apply_banded(
+    plane: np.ndarray, vertical: np.ndarray, horizontal: np.ndarray, out: np.ndarray
+) -> None:
     """Set out = sum_t V[t] @ plane @ H[t].T, for matrices given as (term, diagonal, row)."""
     height, width = plane.shape
     reach_y, reach_x = vertical.shape[1] // 2, horizontal.shape[1] // 2
@@ -109,7 +111,9 @@ def apply_banded(plane: np.ndarray, vertical: np.ndarray, horizontal: np.ndarray
 
 
 @compiled
-def _laplacian_line(above: np.ndarray, line: np.ndarray, below: np.ndarray, out: np.ndarray) -> None:
+def _laplacian_line(
+    above: np.ndarray, line: np.ndarray, below: np.ndarray, out: np.ndarray
+) -> None:
     last = len(line) - 1
     left, centre, right, inner = line[:-2], line[1:-1], line[2:], out[1:-1]
     up, down = above[1:-1], below[1:-1]
@@ -134,7 +138,12 @@ def descend_smoothness(
     _laplacian_line(plane[0], plane[0], plane[min(1, height - 1)], ring[0])
     for y in range(height):
         below = min(y + 1, height - 1)
-        _laplacian_line(plane[max(below - 1, 0)], plane[below], plane[min(below + 1, height - 1)], ring[below % 3])
+        _laplacian_line(
+            plane[max(below - 1, 0)],
+            plane[below],
+            plane[min(below + 1, height - 1)],
+            ring[below % 3],
+        )
         once, line, out = ring[y % 3], plane[y], previous[y]
         _laplacian_line(ring[max(y - 1, 0) % 3], once, ring[below % 3], twice)
         for x in range(width):
@@ -153,6 +162,10 @@ def interpolate_levels(levels: np.ndarray, side: int, out: np.ndarray) -> None:
             wide[row, x] = levels[row, left] + share * (levels[row, right] - levels[row, left])
     for y in range(rows * side):
         at = min(max((y + 0.5) / side - 0.5, 0.0), rows - 1.0)
-        upper, lower, share = wide[int(at)], wide[min(int(at) + 1, rows - 1)], np.float32(at - int(at))
+        upper, lower, share = (
+            wide[int(at)],
+            wide[min(int(at) + 1, rows - 1)],
+            np.float32(at - int(at)),
+        )
         for x in range(columns * side):
             out[y, x] = upper[x] + share * (lower[x] - upper[x])

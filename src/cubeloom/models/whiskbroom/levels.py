@@ -25,8 +25,10 @@ class Levels:
     innovation: np.ndarray
 
 
-def fit_levels(readings: np.ndarray, valid: np.ndarray, flat: np.ndarray, least: np.ndarray) -> Levels:
-    """Fit multiples of the `flat` response, where its energy in the valid readings exceeds `least`."""
+def fit_levels(
+    readings: np.ndarray, valid: np.ndarray, flat: np.ndarray, least: np.ndarray
+) -> Levels:
+    """Fit multiples of `flat`, where its energy in the valid readings exceeds `least`."""
     level = np.empty(readings.shape[:3], np.float32)
     measured = np.empty(level.shape, bool)
     innovation = np.empty(readings.shape, np.float32)
@@ -42,11 +44,10 @@ def fit_levels(readings: np.ndarray, valid: np.ndarray, flat: np.ndarray, least:
     return Levels(level, measured, innovation)
 
 
-def nearest(known: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """Return each place's distance in steps (diagonals too) to a known one, and that one's index."""
+def nearest(known: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """Return each place's distance in king's moves to a known one, and that one's index."""
     if known.all() or not known.any():
-        rows, columns = np.indices(known.shape)
-        return np.where(known, 0, sum(known.shape) + 2), (rows, columns)
+        return np.where(known, 0, sum(known.shape) + 2), tuple(np.indices(known.shape))
     from scipy.ndimage import distance_transform_cdt
 
     distance, (rows, columns) = distance_transform_cdt(~known, return_indices=True)
@@ -85,4 +86,6 @@ def _subtract(
             for k in range(exposures):
                 out[row, column, k] = 0
                 if valid[row, column, k]:
-                    out[row, column, k] = readings[row, column, k] - level[row, column] * flat[r, c, k]
+                    out[row, column, k] = (
+                        readings[row, column, k] - level[row, column] * flat[r, c, k]
+                    )

@@ -69,7 +69,12 @@ class Optics:
         lit = np.tensordot(self.throughput.astype(np.float32), masks, ((1, 2), (3, 4)))
         off, on, whole, flux = (
             part.astype(np.float32).reshape(-1, 1, 1, 1)
-            for part in (self.alpha, self.beta, self.throughput.sum(axis=(1, 2)), self.psf.sum(axis=(1, 2)))
+            for part in (
+                self.alpha,
+                self.beta,
+                self.throughput.sum(axis=(1, 2)),
+                self.psf.sum(axis=(1, 2)),
+            )
         )
         response: np.ndarray = flux * (off * whole + (on - off) * lit)
         return response
@@ -115,7 +120,11 @@ class Observation:
     @cached_property
     def levels(self) -> Levels:
         # Signed masks can all but cancel on a flat scene; a level would then only amplify detail.
-        least = 0.1 * np.square(self.masks).mean() * np.square(self.side * self.optics.gain, dtype=float)
+        least = (
+            0.1
+            * np.square(self.masks).mean()
+            * np.square(self.side * self.optics.gain, dtype=float)
+        )
         return fit_levels(self.readings, self.valid, self.optics.flat_response(self.masks), least)
 
     @cached_property
@@ -142,11 +151,15 @@ class Observation:
     def select(self, bands: np.ndarray) -> "Observation":
         if len(bands) == len(self.readings):
             return self
-        return Observation(self.readings[bands], self.masks, self.optics.select(bands), self.noise_std[bands])
+        return Observation(
+            self.readings[bands], self.masks, self.optics.select(bands), self.noise_std[bands]
+        )
 
     def crop(self, rows: slice, columns: slice) -> "Observation":
         readings = self.readings[:, rows, columns]
-        masks = table.fit_table(self.masks, *readings.shape[1:3], (rows.start, columns.start))
+        masks = table.fit_table(
+            self.masks, readings.shape[1], readings.shape[2], (rows.start, columns.start)
+        )
         varies = self.noise_std.shape == self.readings.shape
         noise_std = self.noise_std[:, rows, columns] if varies else self.noise_std
         return replace(self, readings=readings, masks=masks, noise_std=noise_std)

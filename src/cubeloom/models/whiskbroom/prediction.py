@@ -29,15 +29,17 @@ def predict(observation: Observation, scene: np.ndarray) -> np.ndarray:
         else:
             throughput = throughput * np.float32(psf.item())
         if (throughput != 1).any():
-            plane = (plane.reshape(rows, side, -1) * np.tile(throughput, columns)).reshape(plane.shape)
+            plane = (plane.reshape(rows, side, -1) * np.tile(throughput, columns)).reshape(
+                plane.shape
+            )
         if lines is None:
             coder = MacroPixelCoder.from_masks(masks, np.array(off), np.array(on))
             readings[band] = coder.forward(plane[None])[0]
         else:
             sums = kernels.read_places(plane, lines)
-            readings[band] = ((on - off) * sums[:, : masks.shape[2]] + off * sums[:, -1:]).swapaxes(1, 2)
+            readings[band] = ((on - off) * sums[:, : masks.shape[2]] + off * sums[:, -1:]).swapaxes(
+                1, 2
+            )
 
     parallel_map(read_band, range(len(scene)))
     return readings
-
-

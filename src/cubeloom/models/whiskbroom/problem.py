@@ -13,8 +13,8 @@ from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom import kernels
 from cubeloom.models.whiskbroom.data_step import SharedOperator
 from cubeloom.models.whiskbroom.imputation import impute
-from cubeloom.models.whiskbroom.prediction import predict
 from cubeloom.models.whiskbroom.observation import Observation
+from cubeloom.models.whiskbroom.prediction import predict
 from cubeloom.models.whiskbroom.smooth import smooth
 from cubeloom.models.whiskbroom.spectrum import BandGroup
 from cubeloom.operators import table
@@ -45,28 +45,41 @@ class Problem:
         common = self.group.common
         masks = ((self.observation.masks + common.alpha) * common.throughput).astype(np.float32)
         psf = common.psf[0] if common.psf.size > 1 else None
-        return SharedOperator(orthogonalise(masks, self.observation.places, psf, self._weights()), psf, self.observation.shape[1:])
+        return SharedOperator(
+            orthogonalise(masks, self.observation.places, psf, self._weights()),
+            psf,
+            self.observation.shape[1:],
+        )
 
     @cached_property
     def shares_exactly(self) -> bool:
         """Whether the shared operator is every band's own."""
         own, common = self.observation.optics.normalised(), self.group.common
-        return (
-            own.psf.shape[1:] == common.psf.shape[1:]
-            and all(np.allclose(a, b, 0, 1e-6) for a, b in [(own.alpha, common.alpha), (own.psf, common.psf), (own.throughput, common.throughput)])
+        return own.psf.shape[1:] == common.psf.shape[1:] and all(
+            np.allclose(a, b, 0, 1e-6)
+            for a, b in [
+                (own.alpha, common.alpha),
+                (own.psf, common.psf),
+                (own.throughput, common.throughput),
+            ]
         )
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the smooth solution's components, and the orthogonal readings that they answer to."""
+        """Return the smooth solution's components, and their orthogonal readings."""
         observation, group = self.observation, self.group
         levels = observation.levels
         level = rotate(group.analysis, levels.level - group.offset[:, None, None])
-        flat = table.expand_table(group.common.flat_response(observation.masks)[0], *observation.places)
+        flat = table.expand_table(
+            group.common.flat_response(observation.masks)[0], *observation.places
+        )
         exposures = self._rotate_readings(levels.innovation)
         exposures += level[..., None] * flat
         readings = self.operator.masks.mix(exposures)
         components = np.empty(observation.shape, np.float32)
-        parallel_map(lambda k: kernels.interpolate_levels(level[k], observation.side, components[k]), range(len(level)))
+        parallel_map(
+            lambda k: kernels.interpolate_levels(level[k], observation.side, components[k]),
+            range(len(level)),
+        )
         smooth(self.operator, components, readings, group.noise)
         return components, self.reconcile(components, readings)
 
@@ -76,7 +89,9 @@ class Problem:
             return readings
         misfit = self.observation.readings - predict(self.observation, self.to_bands(components))
         misfit = np.where(self.observation.valid, misfit, 0)
-        updated = self.operator.forward(components) + self.operator.masks.mix(self._rotate_readings(misfit))
+        updated: np.ndarray = self.operator.forward(components) + self.operator.masks.mix(
+            self._rotate_readings(misfit)
+        )
         self._add_smooth(components, updated - readings, self.group.noise)
         return updated
 
@@ -85,7 +100,7 @@ class Problem:
         self._add_smooth(components, readings - self.operator.forward(components), self.group.noise)
 
     def restore(self, components: np.ndarray, readings: np.ndarray) -> None:
-        """Put back, in place, what the readings show beyond any doubt and a prior has smoothed away."""
+        """Put back, in place, what the readings show beyond doubt and a prior smoothed away."""
         noise = self.group.noise
         if not noise.any() and self.operator.psf is None:
             return
@@ -111,15 +126,19 @@ class Problem:
         components += change
 
     def _rotate_readings(self, differences: np.ndarray) -> np.ndarray:
-        return rotate((self.group.analysis / self.observation.optics.gain).astype(np.float32), differences)
+        return rotate(
+            (self.group.analysis / self.observation.optics.gain).astype(np.float32), differences
+        )
 
     def _weights(self) -> np.ndarray | None:
-        """Return the readings' inverse variances relative to the typical one, shared by the bands."""
+        """Return the inverse variances that the bands share, relative to the typical one."""
         observation = self.observation
         present = observation.valid[0]
         typical = self.group.band_noise * observation.optics.gain**2
         if observation.noise_std.shape != observation.readings.shape or not typical.all():
             return None if present.all() else present.astype(np.float32)
-        relative = rotate((1 / typical / len(typical)).astype(np.float32), np.square(observation.noise_std))
+        relative = rotate(
+            (1 / typical / len(typical)).astype(np.float32), np.square(observation.noise_std)
+        )
         weights: np.ndarray = present / np.nan_to_num(relative, nan=1).clip(1e-2)
         return weights

@@ -15,7 +15,9 @@ _CURVATURE = 0.5  # weight of the second differences against the first
 _STIFFNESS = 0.15  # weight of both against the readings, for a plane of unit detail
 
 
-def smooth(operator: SharedOperator, planes: np.ndarray, readings: np.ndarray, noise: np.ndarray) -> None:
+def smooth(
+    operator: SharedOperator, planes: np.ndarray, readings: np.ndarray, noise: np.ndarray
+) -> None:
     """Improve unit-detail planes in place, given their readings' noise variances."""
     # With blur the data step is inexact, and momentum makes it diverge.
     momentum = 0.5 if operator.psf is None else 0.0

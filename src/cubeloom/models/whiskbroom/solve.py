@@ -13,7 +13,7 @@ from cubeloom.models.whiskbroom.spectrum import BandGroup
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """A problem's components, to be improved in place, and the orthogonal readings they answer to."""
+    """A problem's components, to be improved in place, and their orthogonal readings."""
 
     problem: Problem
     components: np.ndarray

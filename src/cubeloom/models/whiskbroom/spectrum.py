@@ -22,7 +22,7 @@ _LEAST_SIGNAL = 0.2
 class BandGroup:
     """Bands with like optics, and their principal components.
 
-    scene[bands] = offset + synthesis @ components; the components have unit detail, most useful first
+    scene[bands] = offset + synthesis @ components, which have unit detail, the most useful first
 
     Attributes
     ----------
@@ -51,7 +51,7 @@ class BandGroup:
     @property
     def shares(self) -> np.ndarray:
         """The (band, component) shares of each band's detail."""
-        return np.square(self.synthesis / self.detail[:, None])
+        return np.asarray(np.square(self.synthesis / self.detail[:, None]))
 
 
 def plan_groups(samples: Sequence[Observation], alone: np.ndarray | None = None) -> list[BandGroup]:
@@ -76,25 +76,34 @@ def plan_groups(samples: Sequence[Observation], alone: np.ndarray | None = None)
 
 def _alike(optics: Optics, valid: np.ndarray, one: int, other: int) -> bool:
     """Say whether two bands' forward models differ little enough to be corrected for."""
-    transfer = np.fft.rfft2(optics.psf[one] - optics.psf[other], [2 * n for n in optics.psf.shape[1:]])
+    transfer = np.fft.rfft2(
+        optics.psf[one] - optics.psf[other], [2 * n for n in optics.psf.shape[1:]]
+    )
     difference = (
         np.abs(transfer).max()
         + np.abs(optics.throughput[one] - optics.throughput[other]).max()
         + abs(optics.alpha[one] - optics.alpha[other]) / 2
     )
-    both, either = np.count_nonzero(valid[one] & valid[other]), np.count_nonzero(valid[one] | valid[other])
+    both, either = (
+        np.count_nonzero(valid[one] & valid[other]),
+        np.count_nonzero(valid[one] | valid[other]),
+    )
     return bool(difference <= _OPTICS_TOLERANCE and both >= _LEAST_OVERLAP * either)
 
 
 def _decompose(samples: Sequence[Observation], bands: np.ndarray) -> BandGroup:
     moments = [_moments(sample.select(bands)) for sample in samples]
     total = _Moments(*(sum(parts) for parts in zip(*moments, strict=True)))
-    covariance, noise_share = (part / (total.weight or 1) for part in (total.scatter, total.noise_weight))
+    covariance, noise_share = (
+        part / (total.weight or 1) for part in (total.scatter, total.noise_weight)
+    )
     offset = total.level / np.maximum(total.places, 1)
     band_noise = total.variance / np.maximum(total.readings, 1)
     # Whiten by the noise where it matters and by the detail where it does not.
-    scale = np.sqrt(noise_share * band_noise + 1e-3 * np.diag(covariance) + np.square(1e-6 * offset))
-    scale[scale == 0] = scale.max() or 1
+    scale = np.sqrt(
+        noise_share * band_noise + 1e-3 * np.diag(covariance) + np.square(1e-6 * offset)
+    )
+    scale[scale == 0] = 1e-6 * scale.max() or 1e-12
     energy, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
     energy, vectors = energy[::-1], vectors[:, ::-1]
     vectors = vectors * np.where(vectors.sum(axis=0) < 0, -1, 1)
@@ -128,11 +137,14 @@ def _moments(sample: Observation) -> _Moments:
     levels, gain = sample.levels, sample.optics.gain
     bands, exposures = len(gain), sample.readings.shape[-1]
     # Detail shows within a place when there are several exposures, and between places always.
-    complete = sample.valid.all(axis=0)
+    complete = np.asarray(sample.valid.all(axis=0))
     noise_weight = float(np.maximum(np.count_nonzero(complete, axis=-1) - 1, 0).sum())
     contrast = max(float(sample.masks.var(axis=(3, 4)).mean()) * sample.side**2, 1e-3)
-    scatter, weight = _scatter(levels.innovation, complete) / np.outer(gain, gain), noise_weight * contrast
-    known = levels.measured.all(axis=0)
+    scatter, weight = (
+        _scatter(levels.innovation, complete) / np.outer(gain, gain),
+        noise_weight * contrast,
+    )
+    known = np.asarray(levels.measured.all(axis=0))
     flat_energy = max(float(np.square(sample.masks.sum(axis=(3, 4))).mean()) * exposures, 1e-30)
     for axis, usable in [(1, known[1:] & known[:-1]), (2, known[:, 1:] & known[:, :-1])]:
         scatter += contrast / 4 * _scatter(np.diff(levels.level, axis=axis), usable)
@@ -155,7 +167,7 @@ def _moments(sample: Observation) -> _Moments:
 
 def _scatter(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
     flat = np.multiply(values, usable, dtype=np.float64).reshape(len(values), -1)
-    return flat @ flat.T
+    return np.asarray(flat @ flat.T)
 
 
 def _common_optics(optics: Optics) -> Optics:

@@ -22,7 +22,9 @@ class TotalVariation:
     def refine(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
             damping = _WEIGHT * draft.problem.group.noise / _STEP
-            draft.problem.operator.solve(_minimise, draft.components, draft.readings, damping, float(RELAXATION))
+            draft.problem.operator.solve(
+                _minimise, draft.components, draft.readings, damping, float(RELAXATION)
+            )
 
 
 def _minimise(planes: np.ndarray, data_step: DataStep) -> None:
