@@ -60,7 +60,6 @@ def orthogonalise(
     places: tuple[int, int],
     psf: np.ndarray | None = None,
     weights: np.ndarray | None = None,
-    eigh: Eigensolver = np.linalg.eigh,
 ) -> OrthogonalMasks:
     """Factor a (table_row, table_column, exposure, S, S) table for a scan of so many places.
 
@@ -72,18 +71,18 @@ def orthogonalise(
     gram = flat @ seen.swapaxes(-1, -2)
     crowding = np.ones(places, np.float32) if psf is None else _crowding(psf, places, side)
     if weights is None and (crowding == 1).all():
-        mixing, noise_gain = _factor(gram, np.ones(gram.shape[:3]), side, eigh)
+        mixing, noise_gain = _factor(gram, np.ones(gram.shape[:3]), side)
     else:
         weights = np.ones((*places, masks.shape[2])) if weights is None else weights
         own = (weights != 1).any(axis=-1)
         shared = gram[:1, :1] if own.all() else gram
         mixing, noise_gain = (
             table.expand_table(part, *places)
-            for part in _factor(shared, np.ones(shared.shape[:3]), side, eigh)
+            for part in _factor(shared, np.ones(shared.shape[:3]), side)
         )
         row, column = np.nonzero(own)
         mixing[own], noise_gain[own] = _factor(
-            gram[row % gram.shape[0], column % gram.shape[1]], weights[own], side, eigh
+            gram[row % gram.shape[0], column % gram.shape[1]], weights[own], side
         )
 
     def mixed(patterns: np.ndarray) -> np.ndarray:
@@ -118,11 +117,9 @@ def _crowding(psf: np.ndarray, places: tuple[int, int], side: int) -> np.ndarray
     return np.outer(*factors)
 
 
-def _factor(
-    gram: np.ndarray, weights: np.ndarray, side: int, eigh: Eigensolver
-) -> tuple[np.ndarray, np.ndarray]:
+def _factor(gram: np.ndarray, weights: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     root = np.sqrt(weights, dtype=np.float64)[..., None, :]
-    energy, vectors = eigh(gram * root * root.swapaxes(-1, -2))
+    energy, vectors = np.linalg.eigh(gram * root * root.swapaxes(-1, -2))
     energy, vectors = energy[..., -side * side :], vectors[..., -side * side :]
     alive = energy > _RANK_TOLERANCE * np.maximum(energy.max(axis=-1, keepdims=True), 1e-20)
     noise_gain = np.divide(1, energy, out=np.zeros_like(energy), where=alive)
