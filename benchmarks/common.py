@@ -1,5 +1,7 @@
 """Scenes, simulated measurements and timers that the reconstruction benchmarks share."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -88,6 +90,22 @@ def best_seconds(job: Callable[[], object], runs: int = 2) -> float:
         job()
         seconds.append(time.perf_counter() - started)
     return min(seconds[1:])
+
+
+def run_python(arguments: list[str], folder: str | Path) -> tuple[float, float]:
+    """Run a new interpreter in a folder; return its seconds and its peak memory in MB."""
+    # A child inherits its parent's peak, so a small process stands in between.
+    watcher = (
+        "import resource, subprocess, sys, time; started = time.perf_counter()\n"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
+        "print(time.perf_counter() - started, resource.getrusage(-1).ru_maxrss / 1024)"
+    )
+    command = [sys.executable, "-c", watcher, sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    seconds, megabytes = map(float, done.stdout.split())
+    return seconds, megabytes
 
 
 def print_row(*cells: object) -> None:

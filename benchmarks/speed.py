@@ -6,16 +6,22 @@ python benchmarks/speed.py size [--sizes 1024 4096]
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from common import SAMPLE_SCENE, best_seconds, coin_masks, measure, mirrored, print_row, read_cube
+from common import (
+    SAMPLE_SCENE,
+    best_seconds,
+    coin_masks,
+    measure,
+    mirrored,
+    print_row,
+    read_cube,
+    run_python,
+)
 
 from cubeloom import reconstruct
 from cubeloom.operators.table import expand_table
@@ -149,24 +155,10 @@ def packets_to_product(sizes: list[int]) -> None:
                 "simulate a scene.npz -o packets",
                 "process a packets --direct",
             ):
-                seconds, peak_mb = run_command(command, Path(folder))
+                seconds, peak_mb = run_python(["-m", "cubeloom", *command.split()], folder)
             print_row(
                 f"12 x {size} x {size}", seconds, 1e9 * seconds / (12 * size**2), round(peak_mb)
             )
-
-
-def run_command(arguments: str, folder: Path) -> tuple[float, float]:
-    """Run `cubeloom` with these arguments; return its seconds and its peak memory in MB."""
-    started = time.perf_counter()
-    # The shell starts small, so the peak is the command's own and not this process's.
-    command = [
-        "sh",
-        "-c",
-        f'/usr/bin/time -o peak -f %M "$0" -m cubeloom {arguments}',
-        sys.executable,
-    ]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True, env=os.environ)
-    return time.perf_counter() - started, int((folder / "peak").read_text()) / 1024
 
 
 def main() -> None:

@@ -124,7 +124,7 @@ def test_the_fused_kernel_takes_the_operators_own_steps(psf):
     readings = np.ascontiguousarray(shared.forward(SCENE[1:]))
     fused, batched = SCENE[:1].copy(), SCENE[:1].copy()
     steps = (
-        shared.fused_step(readings[0], damping[0], 1.5),
+        shared.fused_step(readings, damping, 1.5),
         shared.batched_step(readings, damping, 1.5),
     )
     first = operator.project(SCENE[None, :1], shared.gather(readings), operator.gains(damping))

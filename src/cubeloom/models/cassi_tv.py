@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from cubeloom.models.threads import thread_count
 from cubeloom.models.tv import SpectralTerm, minimise_tv
 from cubeloom.operators.cassi import Cassi
+from cubeloom.threads import thread_count
 
 # Weights on trial, as damping relative to the mean diagonal of A A^T. The search starts midway.
 DAMPINGS = 2.0 ** np.arange(-7, 6)

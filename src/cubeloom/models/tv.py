@@ -13,7 +13,7 @@ from itertools import pairwise
 import numba
 import numpy as np
 
-from cubeloom.models.threads import parallel_map
+from cubeloom.threads import parallel_map
 
 RELAXATION = np.float32(1.8)
 # Handing a thread fewer samples than this costs more than it saves.

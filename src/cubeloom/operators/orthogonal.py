@@ -10,8 +10,10 @@ import numpy as np
 
 from cubeloom.operators import table
 from cubeloom.operators.optics import convolution_entries
+from cubeloom.threads import parallel_map
 
 _RANK_TOLERANCE = 1e-6
+_ENTRIES_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,10 +120,22 @@ def _crowding(psf: np.ndarray, places: tuple[int, int], side: int) -> np.ndarray
 
 
 def _factor(gram: np.ndarray, weights: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    root = np.sqrt(weights, dtype=np.float64)[..., None, :]
-    energy, vectors = np.linalg.eigh(gram * root * root.swapaxes(-1, -2))
-    energy, vectors = energy[..., -side * side :], vectors[..., -side * side :]
-    alive = energy > _RANK_TOLERANCE * np.maximum(energy.max(axis=-1, keepdims=True), 1e-20)
-    noise_gain = np.divide(1, energy, out=np.zeros_like(energy), where=alive)
-    mixing = np.sqrt(noise_gain)[..., None] * vectors.swapaxes(-1, -2) * root
-    return mixing.astype(np.float32), noise_gain.astype(np.float32)
+    """Return the mixing and the noise gains of (..., exposure, exposure) Gram matrices."""
+    *places, exposures = weights.shape
+    kept = min(exposures, side * side)
+    gram, weights = gram.reshape(-1, exposures, exposures), weights.reshape(-1, 1, exposures)
+    mixing = np.empty((len(gram), kept, exposures), np.float32)
+    noise_gain = np.empty((len(gram), kept), np.float32)
+    count = max(_ENTRIES_AT_ONCE // exposures**2, 1)
+
+    def factor_some(first: int) -> None:
+        some = slice(first, first + count)
+        root = np.sqrt(weights[some], dtype=np.float64)
+        energy, vectors = np.linalg.eigh(gram[some] * root * root.swapaxes(1, 2))
+        energy, vectors = energy[:, -kept:], vectors[:, :, -kept:]
+        alive = energy > _RANK_TOLERANCE * np.maximum(energy[:, -1:], 1e-20)
+        noise_gain[some] = gain = np.divide(1, energy, out=np.zeros_like(energy), where=alive)
+        mixing[some] = np.sqrt(gain)[:, :, None] * vectors.swapaxes(1, 2) * root
+
+    parallel_map(factor_some, range(0, len(gram), count))
+    return mixing.reshape(*places, kept, exposures), noise_gain.reshape(*places, kept)

@@ -6,12 +6,12 @@ import numpy as np
 
 from cubeloom.formats.cubes import Layers, QualityFlag
 from cubeloom.formats.measurements import ReadingFlag
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom import solve
 from cubeloom.models.whiskbroom.error_bars import error_bars
 from cubeloom.models.whiskbroom.observation import Observation
 from cubeloom.models.whiskbroom.prediction import predict
 from cubeloom.products.scan import Scan, Tile
+from cubeloom.threads import parallel_map
 
 WIDEST_FILL_PLACES = 2
 POOR_FIT_SIGMAS = 5.0

@@ -52,7 +52,7 @@ class Scan:
         self.optics = Optics.of(self.bands, self.side, **given)
         if not self.optics.gain.all():
             raise InputError(
-                f"{self.source}: `throughput` is zero in a whole band. Correct it, or drop the band."
+                f"{self.source}: `throughput` is zero in a whole band. Correct or drop it."
             )
         wavelength_nm = self.per_band("wavelength_nm")
         self.thermal = None if wavelength_nm is None else wavelength_nm >= THERMAL_FROM_NM

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cubeloom.models.networks.layers import HalvingConvolution, Unrolled
+from cubeloom.models.networks.layers import HalvingConvolution, IstaCube, Unrolled
 from cubeloom.operators.optics import DenseBlur
 from cubeloom.operators.sensing import Sensing
 
@@ -81,14 +81,17 @@ class _BlurNode(torch.autograd.Function):
         return graph.op("cubeloom::Blur", left, planes, right).setType(planes.type())
 
 
+_blur_node: Any = _BlurNode.apply
+
+
 class _OptionalBlur(DenseBlur):
     """Matrices of 1 x 1 stand for no blur, and the graph then skips the products."""
 
     def forward(self, planes: Tensor) -> Any:
-        return _BlurNode.apply(self.vertical, planes, self.horizontal.swapaxes(-1, -2))
+        return _blur_node(self.vertical, planes, self.horizontal.swapaxes(-1, -2))
 
     def adjoint(self, planes: Tensor) -> Any:
-        return _BlurNode.apply(self.vertical.swapaxes(-1, -2), planes, self.horizontal)
+        return _blur_node(self.vertical.swapaxes(-1, -2), planes, self.horizontal)
 
 
 class _Graph(nn.Module):
@@ -99,6 +102,14 @@ class _Graph(nn.Module):
             for name, layer in parent.named_children():
                 if isinstance(layer, HalvingConvolution):
                     setattr(parent, name, _strided(layer))
+        if isinstance(self.network, IstaCube):
+            # ONNX Runtime keeps features in its fast layout only if they start as a convolution's.
+            width = self.network.survey.out_channels
+            self.unchanged = nn.Conv2d(width, width, 1, bias=False)
+            self.unchanged.weight.data = torch.eye(width)[..., None, None]
+            self.network.phases[0].register_forward_pre_hook(
+                lambda _, given: (*given[:2], self.unchanged(given[2]))
+            )
 
     def forward(self, *inputs: Tensor) -> Tensor:
         rows, noise_gain, vertical, horizontal, *rest = inputs
@@ -122,7 +133,6 @@ def export(network: Unrolled, path: Path, metadata: Mapping[str, str]) -> None:
     with torch.no_grad(), warnings.catch_warnings():
         # The newer exporter spends many minutes on the data step's symbolic shapes.
         warnings.simplefilter("ignore", DeprecationWarning)
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
         torch.onnx.export(
             _Graph(network).eval(),
             example,

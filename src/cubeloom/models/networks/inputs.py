@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom.data_step import SharedOperator
 from cubeloom.models.whiskbroom.filters import BandedFilter
 from cubeloom.models.whiskbroom.smooth import START_ERROR
+from cubeloom.threads import parallel_map
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -151,13 +150,6 @@ class IstaCube(Unrolled):
 
     def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> Tensor:
         state: Tensor = (self.survey(resolution) + self.situation(context)[..., None, None]) / 4
-        if (
-            torch.jit.is_tracing()
-        ):  # ONNX Runtime keeps only a convolution's output in its fast layout
-            width = self.survey.out_channels
-            return functional.conv2d(
-                state, torch.from_numpy(np.eye(width, dtype="f")[..., None, None])
-            )
         return state
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cubeloom.errors import MethodError
-from cubeloom.models.threads import thread_count
+from cubeloom.threads import thread_count
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 

@@ -4,18 +4,19 @@ With blur one step cannot fit the readings, so each call resumes from the last o
 (Loris and Verhoeven 2011); the solvers then converge to the solution of the full model.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom import kernels
 from cubeloom.models.whiskbroom.filters import BandedFilter
 from cubeloom.operators import table
 from cubeloom.operators.orthogonal import OrthogonalMasks
 from cubeloom.operators.sensing import Sensing
+from cubeloom.threads import parallel_map, thread_count
 
 DataStep = Callable[[np.ndarray], None]
 """Moves (plane, y, x) toward the readings, in place."""
@@ -25,6 +26,8 @@ Solver = Callable[[np.ndarray, DataStep], None]
 
 LARGEST_FUSED_SIDE = 8
 """Beyond this, matrix products over all planes at once beat the fused kernel."""
+
+_CACHED_MASK_BYTES = 6 << 20
 
 
 def along_scan(entries: np.ndarray, columns: int) -> np.ndarray:
@@ -85,29 +88,28 @@ class SharedOperator:
             solver(planes, self.batched_step(readings, damping, relaxation))
             return
         _ = self._rows, self._noise_gain, self._blurs  # once, before the threads need them
-        parallel_map(
-            lambda k: solver(
-                planes[k : k + 1], self.fused_step(readings[k], damping[k], relaxation)
-            ),
-            range(len(planes)),
+        # One plane at a time stays in cache; but large masks are best read once for many planes.
+        together = (
+            math.ceil(len(planes) / thread_count()) if self._rows.nbytes > _CACHED_MASK_BYTES else 1
         )
+
+        def solve_some(first: int) -> None:
+            some = slice(first, first + together)
+            solver(planes[some], self.fused_step(readings[some], damping[some], relaxation))
+
+        parallel_map(solve_some, range(0, len(planes), together))
 
     def batched_step(
         self, readings: np.ndarray, damping: np.ndarray, relaxation: float
     ) -> DataStep:
-        sensing, target, gains = (
-            self._unblurred,
-            self.gather(readings),
-            self._unblurred.gains(damping),
-        )
-        multiplier, push = np.zeros_like(target), np.zeros((len(readings), *self.shape), np.float32)
+        sensing, target = self._unblurred, self.gather(readings)
+        gains, multiplier = sensing.gains(damping), np.zeros_like(target)
+        push = np.zeros((len(readings), *self.shape), np.float32)
 
         def step(planes: np.ndarray) -> None:
             planes += push
-            change = (
-                gains * (target - sensing.forward(self._blur(planes)[None]) + multiplier)
-                - multiplier
-            )
+            misfit = target - sensing.forward(self._blur(planes)[None])
+            change = gains * (misfit + multiplier) - multiplier
             correction = self._blur(sensing.adjoint(change, self.shape[0])[0], transposed=True)
             planes += correction
             multiplier[:] += relaxation * change
@@ -115,20 +117,23 @@ class SharedOperator:
 
         return step
 
-    def fused_step(self, readings: np.ndarray, damping: float, relaxation: float) -> DataStep:
+    def fused_step(self, readings: np.ndarray, damping: np.ndarray, relaxation: float) -> DataStep:
         target = np.ascontiguousarray(readings.swapaxes(-1, -2))
-        arguments = self._rows, target, 1 / (1 + damping * self._noise_gain), np.zeros_like(target)
+        gains = 1 / (1 + damping[:, None, None, None] * self._noise_gain)
+        arguments = self._rows, target, gains, np.zeros_like(target)
         if not self._blurs:
-            return lambda planes: kernels.fit_places(planes[0], planes[0], *arguments, 0.0)
+            return lambda planes: kernels.fit_places(planes, planes, *arguments, 0.0)
         blur, transpose = self._blurs
-        spread, push, scratch = np.zeros((3, *self.shape), np.float32)
+        spread, push, scratch = np.zeros((3, len(readings), *self.shape), np.float32)
 
         def step(planes: np.ndarray) -> None:
-            planes += push
-            kernels.fit_places(blur(planes[0], scratch), spread, *arguments, relaxation)
-            kernels.apply_correction(
-                transpose(spread, scratch), planes[0], push, relaxation, spread
-            )
+            for k, plane in enumerate(planes):
+                plane += push[k]
+                blur(plane, scratch[k])
+            kernels.fit_places(scratch, spread, *arguments, relaxation)
+            for k, plane in enumerate(planes):
+                correction = transpose(spread[k], scratch[k])
+                kernels.apply_correction(correction, plane, push[k], relaxation, spread[k])
 
         return step
 

@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 
 from cubeloom.models.networks.shipped import WEIGHTS
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom.filters import BandedFilter
 from cubeloom.models.whiskbroom.kernels import compiled
 from cubeloom.models.whiskbroom.problem import Problem
 from cubeloom.models.whiskbroom.smooth import START_ERROR
+from cubeloom.threads import parallel_map
 
 ERROR_MODEL = WEIGHTS / "error-bars.json"
 TERMS = 11

@@ -35,8 +35,26 @@ def read_places(plane: np.ndarray, masks: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _spread_line(
+    readings: np.ndarray, masks: np.ndarray, pixels: np.ndarray, plane: np.ndarray, row: int
+) -> None:
+    """Add the transpose of `_read_line` to one scan line."""
+    count, side, _, columns = masks.shape
+    for i in range(side):
+        target = plane[row * side + i].reshape(columns, side)
+        for j in range(side):
+            for c in range(columns):
+                pixels[c] = masks[0, i, j, c] * readings[0, c]
+            for k in range(1, count):
+                for c in range(columns):
+                    pixels[c] += masks[k, i, j, c] * readings[k, c]
+            for c in range(columns):
+                target[c, j] += pixels[c]
+
+
+@compiled
 def fit_places(
-    plane: np.ndarray,
+    planes: np.ndarray,
     out: np.ndarray,
     masks: np.ndarray,
     readings: np.ndarray,
@@ -46,31 +64,23 @@ def fit_places(
 ) -> None:
     """Add to `out` the back-projection of the multiplier's change, and remember that change.
 
-    change = gains (readings - masks plane + multiplier) - multiplier. With out = plane and a
+    change = gains (readings - masks planes + multiplier) - multiplier. With out = planes and a
     relaxation of zero, which leaves the multiplier at zero, this is the exact data step.
     """
-    period, count, side, _, columns = masks.shape
+    period, count, _, _, columns = masks.shape
     change = np.empty((count, columns), np.float32)
     pixels = np.empty(columns, np.float32)
     pace = np.float32(relaxation)
-    for row in range(len(readings)):
-        line, gain = masks[row % period], gains[row % period]
-        _read_line(plane, row, line, pixels, change)
-        for k in range(count):
-            for c in range(columns):
-                old = multiplier[row, k, c]
-                change[k, c] = gain[k, c] * (readings[row, k, c] - change[k, c] + old) - old
-                multiplier[row, k, c] = old + pace * change[k, c]
-        for i in range(side):
-            target = out[row * side + i].reshape(columns, side)
-            for j in range(side):
+    for row in range(readings.shape[1]):
+        for p in range(len(planes)):
+            gain, target, remembered = gains[p, row % period], readings[p, row], multiplier[p, row]
+            _read_line(planes[p], row, masks[row % period], pixels, change)
+            for k in range(count):
                 for c in range(columns):
-                    pixels[c] = line[0, i, j, c] * change[0, c]
-                for k in range(1, count):
-                    for c in range(columns):
-                        pixels[c] += line[k, i, j, c] * change[k, c]
-                for c in range(columns):
-                    target[c, j] += pixels[c]
+                    old = remembered[k, c]
+                    change[k, c] = gain[k, c] * (target[k, c] - change[k, c] + old) - old
+                    remembered[k, c] = old + pace * change[k, c]
+            _spread_line(change, masks[row % period], pixels, out[p], row)
 
 
 @compiled

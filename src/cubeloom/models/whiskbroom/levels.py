@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom.kernels import compiled
+from cubeloom.threads import parallel_map
 
 
 @dataclass(frozen=True, eq=False)

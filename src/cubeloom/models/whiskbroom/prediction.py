@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom import kernels
 from cubeloom.models.whiskbroom.data_step import LARGEST_FUSED_SIDE, along_scan
 from cubeloom.models.whiskbroom.filters import BandedFilter
 from cubeloom.models.whiskbroom.observation import Observation
 from cubeloom.operators.macropixel import MacroPixelCoder
+from cubeloom.threads import parallel_map
 
 
 def predict(observation: Observation, scene: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from cubeloom.models.threads import parallel_map
 from cubeloom.models.whiskbroom import kernels
 from cubeloom.models.whiskbroom.data_step import SharedOperator
 from cubeloom.models.whiskbroom.imputation import impute
@@ -19,6 +18,7 @@ from cubeloom.models.whiskbroom.smooth import smooth
 from cubeloom.models.whiskbroom.spectrum import BandGroup
 from cubeloom.operators import table
 from cubeloom.operators.orthogonal import orthogonalise
+from cubeloom.threads import parallel_map
 
 _CERTAIN_SIGMAS = 6.0
 
