@@ -14,7 +14,7 @@ def cubeloom(*arguments, home, **variables):
         env=inherited | {"PREFECT_HOME": str(home)} | variables,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=600,
     )
 
 

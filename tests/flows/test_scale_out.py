@@ -87,7 +87,7 @@ def test_an_archive_on_s3_keeps_the_promises_of_one_on_disk(s3_url, station_at, 
     assert [station.process().made for _ in range(2)] == [1, 0]
 
     assert not station.archive.inbox_names()
-    assert not storage.fs.find(storage.url(f"products/{name}/killed-upload"))
+    assert not storage.exists(f"products/{name}/killed-upload/cube.zarr/zarr.json")
     [product] = cubeloom.open_archive(s3_url).products()
     np.testing.assert_array_equal(product.open().radiance, processed().cube().radiance)
 

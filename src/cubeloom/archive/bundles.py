@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -69,7 +69,7 @@ class Collection(Generic[R]):
         }
         if self.storage.saves_indexes and (indexed is None or found.keys() != indexed.keys()):
             with suppress(OSError):  # A full disk costs only time here.
-                self.storage.write(self.index_path, gzip.compress(self._codec.dump_json(found), 1))
+                self._save_index(found)
         return found
 
     def indexed(self) -> dict[str, R] | None:
@@ -84,10 +84,6 @@ class Collection(Generic[R]):
     @cached_property
     def _codec(self) -> TypeAdapter[dict[str, R]]:
         return TypeAdapter(dict[str, self._record_type])  # type: ignore[name-defined]
-
-    def drop_index(self) -> None:
-        """Have the next `all` read the manifests again."""
-        self.storage.delete_file(self.index_path)
 
     def publish(self, name: str, record: R, draft: Draft | None = None) -> R | None:
         """Publish the record with the draft's files; None if another writer has the name."""
@@ -110,15 +106,16 @@ class Collection(Generic[R]):
         """Where the draft's files will lie, relative to the archive."""
         return f"{self.folder}/{name}/{draft.subfolder}".rstrip("/")
 
-    def remove(self, name: str) -> None:
-        """Unpublish and delete a bundle."""
-        self.storage.remove(f"{self.folder}/{name}")
+    def remove(self, *names: str) -> None:
+        """Unpublish and delete bundles.
 
-    def discard(self, name: str) -> None:
-        """Remove a bundle whose name may be published again, with another record."""
-        self.remove(name)
-        if name in (self.indexed() or ()):
-            self.drop_index()
+        The listing cannot tell the index: the name may be published again, and an object store
+        may go on listing it. So it is told first, in case of a kill, and last, in case of a reader.
+        """
+        self._forget(names)
+        for name in names:
+            self.storage.remove(f"{self.folder}/{name}")
+        self._forget(names)
 
     @contextmanager
     def open(self, name: str) -> Iterator[Path]:
@@ -156,6 +153,17 @@ class Collection(Generic[R]):
             ):
                 return damage.fault
         return ""
+
+    def _save_index(self, records: dict[str, R]) -> None:
+        self.storage.write(self.index_path, gzip.compress(self._codec.dump_json(records), 1))
+
+    def _forget(self, names: Sequence[str]) -> None:
+        indexed = self.indexed() or {}
+        if [name for name in names if indexed.pop(name, None)]:
+            try:
+                self._save_index(indexed)
+            except OSError:  # Pruning must work on a full disk.
+                self.storage.delete_file(self.index_path)
 
     def _manifest(self, name: str) -> dict[str, Any] | None:
         bundle = f"{self.folder}/{name}"

@@ -38,7 +38,7 @@ def keep(archive: Archive, path: Path, prefix_bytes: int | None = None) -> str:
             prefix_bytes=prefix_bytes,
         )
         if archive.deliveries.fault(sha256):
-            archive.deliveries.discard(sha256)
+            archive.deliveries.remove(sha256)
         archive.deliveries.publish(sha256, record, draft)
     return sha256
 
@@ -74,7 +74,7 @@ def quarantine(archive: Archive, sha256: str, delivery: Delivery, reason: str) -
     with archive.storage.draft() as draft, archive.deliveries.open(sha256) as folder:
         shutil.copyfile(folder / DELIVERY_FILE, draft.path / DELIVERY_FILE)
         archive.quarantine.publish(sha256, Quarantined(**dict(delivery), reason=reason), draft)
-    archive.deliveries.discard(sha256)
+    archive.deliveries.remove(sha256)
 
 
 def printable(name: str) -> str:

@@ -70,15 +70,19 @@ def _bundles(
     collection: Collection[Any], records: dict[str, Any], progress: Callable[[str, int, int], None]
 ) -> Iterator[Fault]:
     """Check a collection, and fill `records` with those that can be read."""
-    indexed, names = collection.indexed(), collection.names()
+    indexed, names, damaged = collection.indexed(), collection.names(), set()
     for done, name in enumerate(names):
         progress(f"Checking {collection.folder}", done, len(names))
         if problem := collection.fault(name):
+            damaged.add(name)
             yield Fault(collection.folder, name, problem)
         with suppress(DamageError):
             if record := collection.get(name):
                 records[name] = record
-    if indexed is None or any(records.get(name, known) != known for name, known in indexed.items()):
+    sound = set(names) - damaged
+    if indexed is None or any(
+        records.get(name) != indexed[name] for name in sound & indexed.keys()
+    ):
         yield Fault(INDEX, collection.index_path.removeprefix(f"{INDEX}/"), "it is altered")
 
 

@@ -28,7 +28,7 @@ class MaskStore:
     def add(self, masks: "MaskSet") -> bool:
         """Keep a set; False if it was there already. A damaged copy gives way."""
         if self.sets.fault(masks.digest):
-            self.sets.discard(masks.digest)
+            self.sets.remove(masks.digest)
         with self.sets.storage.draft() as draft:
             (draft.path / MASKS_FILE).write_bytes(masks.to_bytes())
             record = StoredMasks(name=masks.name, added=now())

@@ -1,7 +1,7 @@
 """Remove superseded revisions. Deliveries, calibration sets and masks are never removed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -45,12 +45,12 @@ def find_superseded(archive: Archive, keep: int) -> list[Superseded]:
     return found
 
 
-def prune(archive: Archive, superseded: Iterable[Superseded]) -> None:
+def prune(archive: Archive, superseded: Sequence[Superseded]) -> None:
     update_catalogue(archive)
     with archive.storage.workspace.lock("ingest"):
-        for each in superseded:
-            if not each.spared:
-                each.collection.remove(each.name)
+        for collection in archive.collections:
+            if names := [e.name for e in superseded if e.collection is collection and not e.spared]:
+                collection.remove(*names)
 
 
 def _old(

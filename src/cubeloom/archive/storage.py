@@ -220,7 +220,7 @@ class S3Storage(Storage):
             copy = scratch / path.rpartition("/")[2]
             if self.fs.isfile(source):
                 self.fs.get_file(source, str(copy))
-            elif keys := self.fs.find(source):
+            elif keys := self._files_under(source):
                 prefix = source.removeprefix("s3://")
                 self.fs.get(keys, [f"{copy}{key.removeprefix(prefix)}" for key in keys])
             yield copy
@@ -241,6 +241,11 @@ class S3Storage(Storage):
             raise ConnectionError(
                 f"{self.location}: {error}. Check AWS_ENDPOINT_URL and the AWS credentials."
             ) from error
+
+    def _files_under(self, url: str) -> list[str]:
+        """Some servers keep empty folders, and list them."""
+        found = self.fs.find(url, detail=True)
+        return [key for key, info in found.items() if info["type"] == "file" and key[-1] != "/"]
 
     def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):

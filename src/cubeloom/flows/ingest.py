@@ -87,7 +87,7 @@ def _forget_if_fruitless(archive: Archive, sha256: str) -> None:
     """A file that gave no granule is read anew when offered again: the APIDs may be right now."""
     with suppress(DamageError):
         if (receipt := archive.receipts.get(sha256)) and not receipt.granules:
-            archive.receipts.discard(sha256)
+            archive.receipts.remove(sha256)
 
 
 def _take(archive: Archive, sha256: str, delivery: Delivery) -> tuple[Result, str]:
@@ -101,7 +101,7 @@ def _take(archive: Archive, sha256: str, delivery: Delivery) -> tuple[Result, st
             inbox.quarantine(archive, sha256, delivery, str(error))
             return "quarantined", str(error)
         if archive.quarantine.get(sha256):
-            archive.quarantine.discard(sha256)
+            archive.quarantine.remove(sha256)
         alarms = alarm_alerts(archive.alarms(sha256), archive.instrument, sha256)
     except Exception as error:
         return "failed", describe(error)

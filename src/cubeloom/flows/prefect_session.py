@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cubeloom.errors import InputError
+from cubeloom.errors import CubeloomError, InputError
 
 if TYPE_CHECKING:
     from prefect.client.schemas.objects import State
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SERVER_DEFAULTS = {
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "300",
     # With the defaults, a short-lived server stops before it has recorded the tasks.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "500",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
@@ -53,7 +53,10 @@ def prefect_session() -> Iterator[None]:
     server = SubprocessASGIServer()
     # Two servers that migrate a new database at once break each other.
     with Workspace(PREFECT_HOME.value()).lock("embedded-server"):
-        server.start()
+        try:
+            server.start()
+        except RuntimeError as error:
+            raise CubeloomError(f"{error} Run with --direct, or set PREFECT_API_URL.") from error
     with temporary_settings({PREFECT_API_URL: server.api_url}):
         yield
 

@@ -35,7 +35,7 @@ def repair(archive: Archive, faults: Sequence[Fault]) -> dict[Fault, str]:
     left = {fault: _REMEDIES[fault.folder] for fault in faults if fault.folder in _REMEDIES}
     steps = {
         INDEX: lambda archive, name: archive.storage.delete_file(f"{INDEX}/{name}"),
-        archive.attempts.folder: lambda archive, name: archive.attempts.discard(name),
+        archive.attempts.folder: lambda archive, name: archive.attempts.remove(name),
         archive.receipts.folder: _remake_receipt,
         archive.sequences.folder: _remake_granule,
         archive.granules.folder: _remake_granule,
@@ -100,9 +100,9 @@ def _replay(
             pass
     # Receipts go first: whenever this is cut short, the next run finds the deliveries pending.
     for sha256 in deliveries:
-        archive.receipts.discard(sha256)
+        archive.receipts.remove(sha256)
     for shelf, name in doomed:
-        shelf.discard(name)
+        shelf.remove(name)
     ingest_pending(archive)
 
 
@@ -118,10 +118,10 @@ def _remake_product(archive: Archive, name: str) -> None:
     with archive.storage.draft() as draft:
         product = write_product(archive, order, draft)
         if order.name == name:
-            archive.products.discard(name)
+            archive.products.remove(name)
         archive.products.publish(order.name, product, draft)
     if order.name != name:
-        archive.products.discard(name)
+        archive.products.remove(name)
 
 
 def _order_like(archive: Archive, planner: Planner, damaged: Product) -> Order:
