@@ -18,10 +18,10 @@ from cubeloom import reconstruct
 from cubeloom.formats.measurements import read_measurements
 from cubeloom.instrument.masks import walsh_masks
 from cubeloom.models.whiskbroom import solve
+from cubeloom.models.whiskbroom.spectrum import plan_groups
 from cubeloom.operators.table import expand_table
-from cubeloom.products.request import Request
+from cubeloom.products.scan import Scan
 from cubeloom.products.score import psnr_db
-from cubeloom.products.whiskbroom import WhiskbroomJob
 
 # (S, m): TVAL and ISTA-Net+ in Tables 1 to 4 of Magli et al. 2021.
 PAPER = {
@@ -49,8 +49,8 @@ def simulate(scenes: list[np.ndarray], side: int, exposures: int, real: bool) ->
 
 def smooth_start(measurements: xr.Dataset) -> np.ndarray:
     """Return what the data step and the smooth prior give before any method."""
-    job = WhiskbroomJob(read_measurements(measurements), Request())
-    return solve.assemble(solve.start(job.samples[0], job.groups))
+    (whole,) = Scan(read_measurements(measurements)).samples()
+    return solve.assemble(solve.start(whole, plan_groups([whole])))
 
 
 def set11(folder: Path, methods: list[str]) -> None:

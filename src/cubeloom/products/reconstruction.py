@@ -17,7 +17,7 @@ from cubeloom.formats.measurements import cube_shape, read_measurements
 from cubeloom.formats.stores import plain_attrs
 from cubeloom.models.deep_prior.settings import PriorSettings
 from cubeloom.products.request import Request
-from cubeloom.products.whiskbroom import WhiskbroomJob
+from cubeloom.products.whiskbroom import reconstruct_whiskbroom
 
 
 def reconstruct(
@@ -74,14 +74,14 @@ def reconstruct(
         return _reconstruct_cassi(checked, request, path)
     if path is None:
         _check_fits_in_memory(checked)
-        return WhiskbroomJob(checked, request).run(lambda _: _MemorySink(checked))
+        return reconstruct_whiskbroom(checked, request, lambda _: _MemorySink(checked))
 
     def new_writer(tile_pixels: int) -> CubeWriter:
         shutil.rmtree(path, ignore_errors=True)  # tiles of a method that then failed
         return CubeWriter(path, checked, tile_pixels)
 
     try:
-        return WhiskbroomJob(checked, request).run(new_writer)
+        return reconstruct_whiskbroom(checked, request, new_writer)
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise

@@ -56,6 +56,7 @@ class Scan:
             )
         wavelength_nm = self.per_band("wavelength_nm")
         self.thermal = None if wavelength_nm is None else wavelength_nm >= THERMAL_FROM_NM
+        self.states_noise = "noise_std" in measurements
         self.noise_std: np.ndarray | None = None
         self._whole: Observation | None = None
 
@@ -110,6 +111,12 @@ class Scan:
 
     def samples(self) -> list[Observation]:
         """Return the whole scan or, of a large one, scattered windows with data in every band."""
+        samples = self._samples()
+        if not any(sample.valid.any() for sample in samples):
+            raise InputError(f"{self.source}: all of its `readings` are missing. Check the file.")
+        return samples
+
+    def _samples(self) -> list[Observation]:
         size = max(min(_SAMPLE_PIXELS // self.side, self.tile_places() // 2), 2)
         wanted = _SAMPLED_WINDOWS * size**2
         if math.prod(self.places) <= wanted:
@@ -123,7 +130,7 @@ class Scan:
                 found += places
             if found.min() >= wanted or len(samples) == 4 * _SAMPLED_WINDOWS:
                 break
-        return samples or [window]
+        return samples
 
     def _masks(self, places: Places) -> np.ndarray:
         masks, origin = self._variables["masks"], []

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import xarray as xr
 
-from cubeloom.errors import InputError, MethodError, MissingExtraError
+from cubeloom.errors import MethodError, MissingExtraError
 from cubeloom.formats.cubes import Layers, Metrics
 from cubeloom.formats.limits import check_limit
 from cubeloom.models.networks.runtime import Network
@@ -22,10 +22,10 @@ from cubeloom.models.whiskbroom.total_variation import TotalVariation
 from cubeloom.products.identity import model_path
 from cubeloom.products.quality import Assessor
 from cubeloom.products.request import Request
-from cubeloom.products.scan import Scan, trial_window
+from cubeloom.products.scan import Scan, Tile, trial_window
 
 MAX_DEEP_PRIOR_SAMPLES = 2**26
-_WORST_NETWORK_OVER_SMOOTH = 1.5
+_WORST_OVER_SMOOTH = 1.5
 _NOISE_TRIAL_PIXELS = 192
 
 
@@ -37,94 +37,91 @@ class Sink(Protocol):
     def finish(self, metrics: Metrics, attrs: dict[str, Any]) -> xr.Dataset: ...
 
 
-class WhiskbroomJob:
-    """One granule's reconstruction. Whatever is global is fixed here, or tiles would show."""
+def reconstruct_whiskbroom(
+    measurements: xr.Dataset, request: Request, new_sink: Callable[[int], Sink]
+) -> xr.Dataset:
+    """Reconstruct into a sink made for tiles of so many pixels; a new one if TV takes over."""
+    scan = Scan(measurements)
+    try:
+        return _reconstruct(scan, request, _choose_method(scan, request), new_sink, "")
+    except (MethodError, MissingExtraError) as error:
+        if not request.may_fall_back:
+            raise
+        return _reconstruct(scan, request, TotalVariation(), new_sink, str(error))
 
-    def __init__(self, measurements: xr.Dataset, request: Request) -> None:
-        self.scan, self.request = Scan(measurements), request
-        scan = self.scan
-        self.noise_model = (
-            "given" if "noise_std" in measurements else "none: readings count as exact"
+
+def _choose_method(scan: Scan, request: Request) -> solve.Method:
+    if request.method == "deep-prior":
+        samples = scan.bands * math.prod(scan.places) * scan.side**2
+        check_limit(scan.source, "samples for the deep prior", samples, MAX_DEEP_PRIOR_SAMPLES)
+        return DeepPrior(request.prior, torch_device(request.device))
+    if (path := model_path(request.method, request.model)) is None:
+        return TotalVariation()
+    network = Network(open_session(path, request.device))
+    if request.method not in ("auto", network.name):
+        raise MethodError(
+            f"{path}: is an {network.name} model, not {request.method}. Change --method or --model."
         )
-        if request.noise_std == "auto":
-            scan.set_noise(
-                estimate_noise(trial_window(scan.samples(), _NOISE_TRIAL_PIXELS), scan.thermal)
-            )
-            self.noise_model = "estimated from left-out readings"
-        elif request.noise_std is not None:
-            scan.set_noise(np.full(scan.bands, request.noise_std))
-            self.noise_model = "given"
-        self.samples = scan.samples()
-        if not any(sample.valid.any() for sample in self.samples):
-            raise InputError(
-                f"{scan.source}: every one of its `readings` is missing. Check the file."
-            )
-        self.groups = plan_groups(self.samples, scan.thermal)
+    network.check_covers(scan.side, scan.optics)
+    return network
 
-    def run(self, new_sink: Callable[[int], Sink]) -> xr.Dataset:
-        """Reconstruct into a sink made for tiles of so many pixels; a new one if TV takes over."""
-        try:
-            return self._run(self._method(), new_sink, fallback_reason="")
-        except (MethodError, MissingExtraError) as error:
-            if not self.request.may_fall_back:
-                raise
-            return self._run(TotalVariation(), new_sink, fallback_reason=str(error))
 
-    def _method(self) -> solve.Method:
-        request, scan = self.request, self.scan
-        if request.method == "deep-prior":
-            samples = scan.bands * math.prod(scan.places) * scan.side**2
-            check_limit(scan.source, "samples for the deep prior", samples, MAX_DEEP_PRIOR_SAMPLES)
-            return DeepPrior(request.prior, torch_device(request.device))
-        if (path := model_path(request.method, request.model)) is None:
-            return TotalVariation()
-        network = Network(open_session(path, request.device))
-        if request.method not in ("auto", network.name):
-            raise MethodError(
-                f"{path}: is an {network.name} model, not {request.method}. "
-                "Change --method or --model."
-            )
-        network.check_covers(scan.side, self.groups)
-        return network
+def _reconstruct(
+    scan: Scan,
+    request: Request,
+    method: solve.Method,
+    new_sink: Callable[[int], Sink],
+    fallback_reason: str,
+) -> xr.Dataset:
+    # The deep prior is too slow for trials, and learns from the whole scene, so it has one tile.
+    is_deep = isinstance(method, DeepPrior)
+    judged = TotalVariation() if is_deep else method
+    size = max(scan.places) if is_deep else request.tile_places or scan.tile_places()
 
-    def _run(
-        self, method: solve.Method, new_sink: Callable[[int], Sink], fallback_reason: str
-    ) -> xr.Dataset:
-        scan, is_deep = self.scan, isinstance(method, DeepPrior)
-        trial = try_method(
-            trial_window(self.samples), self.groups, TotalVariation() if is_deep else method
+    # Whatever is global is fixed here, or tiles would show.
+    noise_model = _settle_noise(scan, request.noise_std, judged)
+    samples = scan.samples()
+    groups = plan_groups(samples, scan.thermal)
+    trial = try_method(trial_window(samples), groups, judged)
+    if isinstance(method, Network) and trial.masks_fit and trial.over_smooth > _WORST_OVER_SMOOTH:
+        raise MethodError(
+            f"{method.name} contradicts the readings: it predicts left-out ones "
+            f"{trial.over_smooth:.1f} times worse than plain smoothing. Use --method tv."
         )
-        if (
-            isinstance(method, Network)
-            and trial.masks_fit
-            and trial.over_smooth > _WORST_NETWORK_OVER_SMOOTH
-        ):
-            raise MethodError(
-                f"{method.name} contradicts the readings: it predicts left-out ones "
-                f"{trial.over_smooth:.1f} times worse than plain smoothing. Use --method tv."
-            )
-        assessor = Assessor(scan, method.name, self.samples, suspect=trial.masks_fit is False)
-        # The deep prior learns from the whole scene, so its tiles would not agree.
-        size = max(scan.places) if is_deep else self.request.tile_places or scan.tile_places()
-        sink, tiles = new_sink(size * scan.side), scan.tiles(size)
-        while tiles:
-            batch, tiles = tiles[: method.windows_at_once], tiles[method.windows_at_once :]
-            windows = [scan.window(tile.window) for tile in batch]
-            drafts = [solve.start(window, self.groups) for window in windows]
-            solve.refine([draft for parts in drafts for draft in parts], method)
-            for tile, window, parts in zip(batch, windows, drafts, strict=True):
-                y0, x0 = (axis.start * scan.side for axis in tile.core)
-                sink.write(y0, x0, assessor.layers(tile, window, parts))
-            del windows, drafts, window, parts  # before the next tile's are made
-        attrs = {
-            "method": method.name,
-            "requested_method": self.request.method,
-            "fallback_reason": fallback_reason,
-            "execution_provider": method.provider,
-            "model_sha256": method.session.sha256 if isinstance(method, Network) else "",
-            "mask_check": {True: "passed", False: "failed", None: "not run"}[trial.masks_fit],
-            "noise_model": self.noise_model,
-            "noise_std": None if scan.noise_std is None else scan.noise_std.ravel().tolist(),
-            "prior_settings": asdict(self.request.prior) if is_deep else None,
-        }
-        return sink.finish(assessor.metrics() | {"left_out_error": trial.error}, attrs)
+    assessor = Assessor(scan, method.name, samples, suspect=trial.masks_fit is False)
+    sink, tiles = new_sink(size * scan.side), scan.tiles(size)
+
+    def reconstruct_tiles(batch: list[Tile]) -> None:
+        windows = [scan.window(tile.window) for tile in batch]
+        drafts = [solve.start(window, groups) for window in windows]
+        solve.refine([draft for parts in drafts for draft in parts], method)
+        for tile, window, parts in zip(batch, windows, drafts, strict=True):
+            y0, x0 = (axis.start * scan.side for axis in tile.core)
+            sink.write(y0, x0, assessor.layers(tile, window, parts))
+
+    while tiles:
+        batch, tiles = tiles[: method.windows_at_once], tiles[method.windows_at_once :]
+        reconstruct_tiles(batch)
+    attrs = {
+        "method": method.name,
+        "requested_method": request.method,
+        "fallback_reason": fallback_reason,
+        "execution_provider": method.provider,
+        "model_sha256": method.session.sha256 if isinstance(method, Network) else "",
+        "mask_check": {True: "passed", False: "failed", None: "not run"}[trial.masks_fit],
+        "noise_model": noise_model,
+        "noise_std": None if scan.noise_std is None else scan.noise_std.ravel().tolist(),
+        "prior_settings": asdict(request.prior) if is_deep else None,
+    }
+    return sink.finish(assessor.metrics() | {"left_out_error": trial.error}, attrs)
+
+
+def _settle_noise(scan: Scan, asked: float | str | None, method: solve.Method) -> str:
+    """Give the scan the noise that was asked for, and say where its noise comes from."""
+    if asked == "auto":
+        window = trial_window(scan.samples(), _NOISE_TRIAL_PIXELS)
+        scan.set_noise(estimate_noise(window, scan.thermal, method))
+        return "estimated from left-out readings"
+    if asked is not None:
+        scan.set_noise(np.full(scan.bands, asked))
+    return "given" if asked is not None or scan.states_noise else "none: readings count as exact"

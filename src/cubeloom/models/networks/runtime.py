@@ -8,6 +8,7 @@ import numpy as np
 from cubeloom.errors import MethodError
 from cubeloom.models.networks.inputs import network_inputs
 from cubeloom.models.networks.session import CUDA, Session
+from cubeloom.models.whiskbroom.observation import Optics
 from cubeloom.models.whiskbroom.solve import Draft
 from cubeloom.models.whiskbroom.spectrum import BandGroup
 from cubeloom.operators import table
@@ -30,10 +31,10 @@ class Network:
         self.name, self.provider = session.method, session.provider
         self.windows_at_once = _GPU_BATCH if self.provider == CUDA else 1
 
-    def check_covers(self, side: int, groups: Sequence[BandGroup]) -> None:
+    def check_covers(self, side: int, optics: Optics) -> None:
         """Refuse an instrument unlike those that the weights were trained on."""
         # A Gaussian's squares sum to 1 / (4 pi sigma^2).
-        sigma = max(1 / np.sqrt(4 * np.pi) / np.linalg.norm(group.common.psf) for group in groups)
+        sigma = 1 / np.sqrt(4 * np.pi * np.square(optics.normalised().psf).sum(axis=(1, 2)).min())
         sides = self.session.sides
         if side not in sides or sigma > _WIDEST_BLUR_SIGMA:
             raise MethodError(

@@ -81,7 +81,9 @@ def try_method(window: Observation, groups: Sequence[BandGroup], method: solve.M
     return Trial(error, float(losses(refined).sum() / losses(smooth).sum()), not refuted)
 
 
-def estimate_noise(window: Observation, alone: np.ndarray | None = None) -> np.ndarray:
+def estimate_noise(
+    window: Observation, alone: np.ndarray | None, method: solve.Method
+) -> np.ndarray:
     """Return the (band, 1, 1, 1) noise level under which left-out readings are best predicted."""
     left_out = choose_left_out(window, share=0.12)
     rest, truth = window.without(left_out), window.readings[:, left_out]
@@ -90,8 +92,9 @@ def estimate_noise(window: Observation, alone: np.ndarray | None = None) -> np.n
 
     def loss(share: float) -> float:
         noisy = replace(rest, noise_std=np.float32(share) * spread)
-        estimate = solve.assemble(solve.start(noisy, plan_groups([noisy], alone)))
-        error = _rms(predict(window, estimate)[:, left_out] - truth)
+        drafts = solve.start(noisy, plan_groups([noisy], alone))
+        solve.refine(drafts, method)
+        error = _rms(predict(window, solve.assemble(drafts))[:, left_out] - truth)
         return float(np.square(error[flat_error > 0] / flat_error[flat_error > 0]).sum())
 
     return float(min([0, *np.geomspace(0.02, 1, 14)], key=loss)) * spread
