@@ -181,13 +181,13 @@ CHECKS = (
     ),
     Check(
         "calibration_drift", "calibration_drift_percent", "Response drift", "%",
-        lambda seen: seen.drift and seen.drift.response_percent,
+        lambda seen: seen.drift.response_percent if seen.drift else None,
         "The latest calibration moves a band's response by {}",
         "Review the set, activate it, and reprocess.",
     ),
     Check(
         "blur_drift", "blur_drift_micro_pixels", "Blur drift", "px",
-        lambda seen: seen.drift and seen.drift.blur_micro_pixels,
+        lambda seen: seen.drift.blur_micro_pixels if seen.drift else None,
         "The latest calibration moves a band's blur by {}",
         "Review the set, activate it, and reprocess.",
     ),

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
+from typing import Any
 
 import uvicorn
 from prefect import settings
@@ -28,12 +29,12 @@ def local_server(port: int) -> Iterator[str]:
         ) from error
     port, home = listener.getsockname()[1], settings.PREFECT_HOME.value()
     address = f"http://{HOST}:{port}"
-    ours = {
+    ours: dict[Any, object] = {
         settings.PREFECT_API_URL: f"{address}/api",
         settings.PREFECT_UI_URL: address,
         settings.PREFECT_UI_API_URL: "/api",
     }
-    defaults = {
+    defaults: dict[Any, object] = {
         # Prefect's default lets any web page that the operator opens use the API.
         settings.PREFECT_SERVER_CORS_ALLOWED_ORIGINS: address,
         # Its default is inside the installed package, which may be read-only.

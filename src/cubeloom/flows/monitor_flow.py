@@ -5,7 +5,7 @@ import asyncio
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.client.schemas.objects import State
-from prefect.events import Event
+from prefect.events import Event, Resource
 from prefect.events.clients import get_events_client
 from prefect.states import Completed, Failed
 
@@ -37,7 +37,7 @@ async def _emit(notice: Notice) -> None:
         id=notice["id"],
         event=f"cubeloom.alert.{notice['action']}",
         occurred=notice["time"],
-        resource=resource,
+        resource=Resource(resource),
         payload=notice,
     )
     async with get_events_client(checkpoint_every=1) as client:

@@ -120,5 +120,6 @@ async def _skip_late_ticks(client: PrefectClient, ids: list[UUID]) -> None:
             return
         for run in ticks:
             if run is not last[run.deployment_id]:
-                skipped = Cancelled(name="Skipped", message="A later tick does this work.")
-                await client.set_flow_run_state(run.id, skipped, force=True)
+                await client.set_flow_run_state(
+                    run.id, Cancelled(name="Skipped", message="A later tick does this."), force=True
+                )
