@@ -103,7 +103,7 @@ class Band(Table):
 class Masks(Table):
     """The mask set flown unless a granule names another."""
 
-    kind: Literal["walsh", "random", "blue-noise", "file"] = "walsh"
+    kind: Literal["earth", "walsh", "random", "blue-noise", "file"] = "earth"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     file: Path | None = None
 

@@ -18,6 +18,7 @@ from cubeloom.instrument.description import Instrument
 TILE_MICRO_PIXELS = 32  # generated tables repeat over this distance, as in Magli et al. 2021
 MAX_FILE_BYTES = 256 << 20
 AXES = ("mask_row", "mask_column", "exposure", "micro_y", "micro_x")
+SHIPPED = Path(__file__).parents[1] / "data" / "masks"
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +147,14 @@ def load_masks(path: Path) -> MaskSet:
         raise InputError(f"{path}: {error.strerror}. Check the mask file's path.") from error
 
 
+def earth_masks(side: int, exposures: int) -> MaskSet:
+    """The shipped set that was optimised for Earth scenes; Walsh's at sizes that have none."""
+    path = SHIPPED / f"earth-{side}-{exposures}.npz"
+    if not path.exists():
+        return walsh_masks(side, exposures)
+    return MaskSet(load_masks(path).table, "earth")
+
+
 def instrument_masks(instrument: Instrument) -> MaskSet:
     """The set that the instrument file asks for."""
     side, exposures, choice = instrument.side, instrument.exposures, instrument.masks
@@ -157,6 +166,8 @@ def instrument_masks(instrument: Instrument) -> MaskSet:
                 f"instrument has side = {side} and exposures = {exposures}. Make them agree."
             )
         return masks
+    if choice.kind == "earth":
+        return earth_masks(side, exposures)
     if choice.kind == "walsh":
         return walsh_masks(side, exposures)
     generate = random_masks if choice.kind == "random" else blue_noise_masks
