@@ -39,7 +39,13 @@ def serve(archive: Archive, port: int, dask: str | None, ready: Callable[[str], 
                 for each in deployments
             ]
         address = running.enter_context(_server(port))
-        asyncio.run(_run(deployments, lambda: ready(address)))
+        try:
+            asyncio.run(_run(deployments, lambda: ready(address)))
+        except httpx.HTTPError as error:
+            raise CubeloomError(
+                f"{address}: the Prefect server did not take the deployments ({error}). "
+                "Check its log, and PREFECT_API_AUTH_STRING or PREFECT_API_KEY."
+            ) from error
 
 
 @contextmanager
