@@ -101,7 +101,7 @@ async def _run(deployments: list[Deployment], ready: Callable[[], None]) -> None
     if not stop.is_set():
         cause = next((each for each in results if isinstance(each, Exception)), None)
         raise CubeloomError(
-            f"{client.api_url}: lost the Prefect server ({cause}). "
+            f"{client.api_url}: lost the Prefect server; the log above says how. "
             "Start `cubeloom serve` again when it answers; nothing is lost."
         ) from cause
 
