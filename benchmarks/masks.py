@@ -8,11 +8,16 @@ simulated, since the scenes have no MWIR of their own.
 
 import argparse
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import xarray as xr
 
 from cubeloom.cli.study import read_scenes
 from cubeloom.instrument.description import DEFAULT_BANDS, Instrument
+from cubeloom.instrument.masks import MaskSet
+from cubeloom.instrument.scene import Fire
+from cubeloom.instrument.simulator import simulate
 from cubeloom.studies.mask_sets import make_design
 from cubeloom.studies.plots import draw_masks
 from cubeloom.studies.trade import evaluate
@@ -20,6 +25,7 @@ from cubeloom.studies.variants import variant
 
 SETS = ("random", "blue-noise", "binning", "walsh", "earth")
 TARGETS_DB = {(4, 4): 1.0, (8, 16): 1.8, (4, 8): None}  # of the default set over random masks
+FIRE_SPACING = 33  # one more than a multiple of S, so that fires fall on every mirror
 
 
 def main() -> None:
@@ -37,7 +43,7 @@ def main() -> None:
 
     print(f"{args.method} on {len(scenes)} scenes; gains are the mean and range over the scenes")
     for (side, exposures), target in TARGETS_DB.items():
-        print(f"\nS = {side}, m = {exposures}   PSNR    SSIM    SAM  dB over random")
+        print(f"\nS = {side}, m = {exposures}   PSNR    SSIM    SAM   Fires  dB over random")
         psnr_db = {}
         for name in SETS:
             design = make_design(name, variant(instrument, side, exposures))
@@ -45,6 +51,7 @@ def main() -> None:
             psnr_db[name] = np.array(outcome.scene_psnr_db)
             print(
                 f"{name:13} {outcome.psnr_db:6.2f}  {outcome.ssim:.4f}  {outcome.sam_deg:.3f} ",
+                "     -" if name == "binning" else f"{fires_found(scenes, design.masks):6.1%}",
                 gain(psnr_db[name] - psnr_db["random"]),
                 *(note for note in outcome.notes if "tv stood in" in note),
                 flush=True,
@@ -54,6 +61,21 @@ def main() -> None:
         if target:
             met = np.mean(psnr_db["earth"] - psnr_db["random"]) >= target
             print(f"target of {target} dB over random: {'met' if met else 'MISSED'}")
+
+
+def fires_found(scenes: list[xr.DataArray], masks: MaskSet) -> float:
+    """Of 800 K fires over 0.2 % of a micro-pixel, by an alarm at 3.9 um in or beside the place."""
+    instrument = Instrument(side=masks.side, bands=DEFAULT_BANDS[-1:])
+    hits = []
+    for offset, scene in enumerate(scenes):
+        down, across = (range(8 + offset % 8, size - 8, FIRE_SPACING) for size in scene.shape[1:])
+        fires = [Fire(y, x) for y in down for x in across]
+        with TemporaryDirectory() as folder:
+            run = simulate(scene, instrument, Path(folder, "packets"), masks=masks, fires=fires)
+        for fire in fires:
+            row, column = fire.y // masks.side, fire.x // masks.side
+            hits.append(any(max(abs(a.row - row), abs(a.column - column)) < 2 for a in run.alarms))
+    return float(np.mean(hits))
 
 
 def gain(decibels: np.ndarray) -> str:

@@ -18,7 +18,7 @@ def test_generators_keep_their_golden_vectors(downlink):
     assert stream[:8].hex() == "fcc64f21d14df19b"
     assert random_masks(4, 8).digest == "4bdbd142c37ab905"
     assert walsh_masks(4, 8).digest == "fe7f1bfee8f5868c"
-    assert blue_noise_masks(4, 8).digest == "fa4682b2638d6d19"
+    assert blue_noise_masks(4, 8).digest == "d02e9f4851ad9574"
     assert keyed.id == "17f599471bdf3ec0"
     assert (
         np.packbits(keyed.line(downlink.acquisition, 1))[:8].tobytes().hex() == "6ecff9c69fb4fdc3"
@@ -42,7 +42,7 @@ def test_designed_masks_light_every_mirror_and_are_independent(make, side, expos
     table = make(side, exposures).table
 
     assert table.shape[2:] == (exposures, side, side)
-    assert table.any(axis=2).all()
+    assert table[:, :, 0].all()
     ranks = np.linalg.matrix_rank(table.reshape(-1, exposures, side**2).astype(float))
     assert (ranks == min(exposures, side**2)).all()
 

@@ -11,6 +11,8 @@ from cubeloom.formats.scenes import read_scene
 from cubeloom.instrument.description import DEFAULT_BANDS, Band, Instrument
 from cubeloom.instrument.masks import SHIPPED, MaskSet, instrument_masks, random_masks, walsh_masks
 from cubeloom.instrument.optics import Gaussian, Shift, Throughput, compose
+from cubeloom.instrument.scene import Fire
+from cubeloom.instrument.simulator import simulate
 from cubeloom.studies.mask_design import optimise_masks
 from cubeloom.studies.mask_sets import Design, MaskFacts
 from cubeloom.studies.scene_model import SceneModel
@@ -85,10 +87,21 @@ def test_the_search_finds_the_best_of_all_masks_where_they_can_be_counted(scene)
     instrument = Instrument(side=3, exposures=2)
     model = SceneModel.fit([scene], instrument, period=1)
 
-    found = optimise_masks([scene], instrument).table.reshape(1, 2, 9)
+    found = optimise_masks([scene], instrument, ignore_fires=True).table.reshape(1, 2, 9)
 
     errors = [model.error(np.array([[[1] * 9, mask]])) for mask in product((0, 1), repeat=9)]
     assert model.error(found) == pytest.approx(min(errors))
+
+
+def test_masks_for_an_instrument_that_screens_leave_a_fire_nowhere_to_hide(scene, tmp_path):
+    instrument = Instrument(exposures=4, bands=DEFAULT_BANDS[-1:])
+    fires = [Fire(4 + 17 * y, 4 + 17 * x) for y, x in np.ndindex(4, 4)]  # one at each mirror
+
+    def alarms(**options):
+        masks = optimise_masks([scene], instrument, **options)
+        return len(simulate(scene, instrument, tmp_path / "a", masks=masks, fires=fires).alarms)
+
+    assert alarms() == 16 > alarms(ignore_fires=True)
 
 
 def test_masks_for_a_striped_scene_are_stripes_that_resolve_it_far_better_than_walsh():

@@ -48,6 +48,9 @@ def make(
         int, typer.Option(min=1, help="Optimise a table of this many places each way.")
     ] = 1,
     rounds: Annotated[int, typer.Option(min=1, help="How long to search.")] = 12,
+    ignore_fires: Annotated[
+        bool, typer.Option("--ignore-fires", help="Optimise for images alone, not for screening.")
+    ] = False,
     seed: study.Seed = 0,
     overwrite: study.Overwrite = False,
 ) -> None:
@@ -59,16 +62,20 @@ def make(
 
     if kind not in KINDS:
         raise InputError(f"{kind}: is no kind of mask set. Give one of {', '.join(KINDS)}.")
-    if kind != OPTIMISED and (scenes or period > 1 or snr is not None or blur is not None):
+    if kind != OPTIMISED and (
+        scenes or period > 1 or ignore_fires or snr is not None or blur is not None
+    ):
         raise InputError(
-            f"{kind}: depends on no SCENE, --period, --snr or --blur. "
+            f"{kind}: depends on no SCENE, --period, --ignore-fires, --snr or --blur. "
             "Leave them out, or make optimised masks."
         )
     case = variant(study.read_instrument(instrument, blur), side, exposures, snr)
     with staged_output(output, overwrite) as staged:
         if kind == OPTIMISED:
             read = study.read_scenes(scenes or [], crop)
-            masks = optimise_masks(read, case, period=period, rounds=rounds, seed=seed)
+            masks = optimise_masks(
+                read, case, period=period, rounds=rounds, ignore_fires=ignore_fires, seed=seed
+            )
         else:
             masks = make_design(kind, case, seed=seed).masks
         staged.write_bytes(masks.to_bytes())

@@ -89,14 +89,15 @@ def walsh_masks(side: int, exposures: int) -> MaskSet:
 
 
 def blue_noise_masks(side: int, exposures: int, seed: int = 0) -> MaskSet:
-    """Half-lit masks with little power at low frequencies, which together light every mirror.
+    """An all-on mask, then half-lit ones with little power at low frequencies.
 
     Each is the one among several high-passed noise patterns that adds most to those before it.
     """
     places, size, candidates = _period(side) ** 2, side**2, 8
-    table = np.zeros((places, exposures, size), np.uint8)
+    table = np.ones((places, exposures, size), np.uint8)
     basis, every = np.zeros((places, min(exposures, size), size)), np.arange(places)
-    for exposure in range(exposures):
+    basis[:, 0] = 1 / side
+    for exposure in range(1, exposures):
         label = b"cubeloom blue noise masks" + struct.pack(">IH", seed, exposure)
         bits = shake_bits(label, (places, candidates, side + 2, side + 2, 8))
         white = np.packbits(bits, axis=-1)[..., 0].astype(int)
@@ -112,8 +113,6 @@ def blue_noise_masks(side: int, exposures: int, seed: int = 0) -> MaskSet:
         table[:, exposure] = lit[every, best]
         if exposure < size:
             basis[:, exposure] = news[every, best] / lengths[every, best, None].clip(1e-6)
-    place, unlit = np.nonzero(~table.any(axis=1))
-    table[place, (unlit + unlit // side) % exposures, unlit] = 1
     return MaskSet(table.reshape(_period(side), -1, exposures, side, side), "blue-noise")
 
 

@@ -41,6 +41,8 @@ class SceneModel:
         Makes the error relative to each band's detail, so that every band and scene counts alike.
     waves : (place, case, S * S, alias) complex array
         Each alias after the optics, at the micro-pixels of each place of the table.
+    points : (case, alias, T * T) complex array
+        The aliases of a point of light in each micro-pixel.
     alpha, beta : float
     noise_floor, noise_slope : float
         A reading's variance is floor + slope * (its mirrors' mean transmission).
@@ -49,6 +51,7 @@ class SceneModel:
     power: np.ndarray
     weight: np.ndarray
     waves: np.ndarray
+    points: np.ndarray
     alpha: float
     beta: float
     noise_floor: float
@@ -82,11 +85,13 @@ class SceneModel:
         power, weight = zip(*_graded(np.array(spectra), np.array(weights)), strict=True)
         psf, throughput = compose(calibration.optics, len(gain), side)
         waves = _waves(psf.mean(axis=0), throughput.mean(axis=0), period)
+        points = _adjoint(np.hstack(_waves(np.ones((1, 1)), np.ones((side, side)), period)))
         floor, _, full = np.mean(variances, axis=0)
         return cls(
             np.concatenate([_by_aliases(_mirrored(spectrum)) for spectrum in power]),
             np.repeat(weight, waves.shape[1]) / waves[0, :, 0].size / sum(weight),
             np.tile(waves, (1, len(power), 1, 1)),
+            np.tile(points, (len(power), 1, 1)),
             *(alpha, beta, float(floor), float(full - floor)),
         )
 
@@ -98,8 +103,14 @@ class SceneModel:
 
     def error(self, table: np.ndarray) -> float:
         """The mean squared error that (place, exposure, S * S) masks leave."""
-        explained = self._explained(table, np.ones(table.shape[:2], bool))
+        explained = self._whitened(table) * self.power[:, None]
         return float(self.weight @ (self.power - np.sum(abs(explained) ** 2, axis=1)).sum(axis=1))
+
+    def point_scores(self, table: np.ndarray) -> np.ndarray:
+        """A matched filter's score for a point of light, such as a fire, in each micro-pixel."""
+        evidence = np.sum(abs(self._whitened(table) @ self.points) ** 2, axis=1)
+        strongest_grade = evidence[-(_OFFSETS**2) // 2 :]
+        return np.asarray(np.sqrt(strongest_grade.mean(axis=0)))
 
     def prospects(
         self, table: np.ndarray, kept: np.ndarray, place: int
@@ -108,19 +119,19 @@ class SceneModel:
 
         One more mask of transmission a at `place` lowers the error by sum a'Ga / (a'Va + noise).
         """
-        explained, waves = self._explained(table, kept), self.waves[place]
+        explained, waves = self._whitened(table, kept) * self.power[:, None], self.waves[place]
         cross = waves * self.power[:, None] - (waves @ _adjoint(explained)) @ explained
         gain = self.weight[:, None, None] * (cross @ _adjoint(cross)).real
         return gain, np.ascontiguousarray((cross @ _adjoint(waves)).real)
 
-    def _explained(self, table: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """Return X, such that the posterior covariance of each case is P - X^H X."""
-        rows = [self.transmission(masks[used]) for masks, used in zip(table, kept, strict=True)]
+    def _whitened(self, table: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+        """Return B, recombined so that its readings are independent and of unit variance."""
+        places = table if kept is None else [m[k] for m, k in zip(table, kept, strict=True)]
+        rows = [self.transmission(masks) for masks in places]
         sensing = np.concatenate([a @ w for a, w in zip(rows, self.waves, strict=True)], axis=1)
-        cross = sensing * self.power[:, None]
         noise = np.diag(self.noise(np.concatenate(rows).mean(axis=1)))
-        factor = np.linalg.cholesky(cross @ _adjoint(sensing) + noise)
-        return np.asarray(np.linalg.inv(factor) @ cross)
+        factor = np.linalg.cholesky(sensing * self.power[:, None] @ _adjoint(sensing) + noise)
+        return np.asarray(np.linalg.inv(factor) @ sensing)
 
 
 def _adjoint(matrices: np.ndarray) -> np.ndarray:
