@@ -22,7 +22,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from importlib.resources import files
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -30,11 +29,13 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 import xarray as xr
+from common import SAMPLE_SCENE, best_seconds, run_python
 
 import cubeloom
 from cubeloom.archive.archive import Archive
 from cubeloom.archive.bundles import json_sha256
 from cubeloom.archive.records import revision_name
+from cubeloom.archive.storage import Draft
 from cubeloom.archive.times import Period
 from cubeloom.flows import runs
 from cubeloom.flows.cluster import DaskRunner, dask_client
@@ -51,7 +52,7 @@ FIRST_START = datetime(2026, 1, 1, tzinfo=UTC)
 
 def scene(side: int) -> xr.DataArray:
     """The packaged AVIRIS scene in the instrument's bands, mirrored out to the size."""
-    sample = read_scene(Path(str(files("cubeloom") / "data" / "indian_pines.npz")))
+    sample = read_scene(SAMPLE_SCENE)
     nearest = np.abs(sample.wavelength_nm.values - default_instrument().wavelength_nm[:10, None])
     sample = sample.isel(band=np.unique(nearest.argmin(axis=1)))
     padded = sample.pad(y=(0, side), x=(0, side), mode="symmetric")
@@ -67,24 +68,9 @@ def archive_with_inbox(root: Path, granules: int, side: int) -> Path:
     return root
 
 
-def run(*arguments: object, **variables: str) -> tuple[float, float]:
+def command(*arguments: object) -> tuple[float, float]:
     """The seconds and the peak megabytes of one whole command."""
-    # A child inherits its parent's peak, so a small process stands between.
-    watcher = (
-        "import resource, subprocess, sys, time; started = time.perf_counter()\n"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
-        "print(time.perf_counter() - started, resource.getrusage(-1).ru_maxrss / 1024)"
-    )
-    command = [sys.executable, "-c", watcher, sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    seconds, megabytes = map(float, done.stdout.split())
-    return seconds, megabytes
-
-
-def command(*arguments: object, **variables: str) -> tuple[float, float]:
-    return run("-m", "cubeloom", *arguments, **variables)
+    return run_python(["-m", "cubeloom", *map(str, arguments)], ".")
 
 
 def reconstruction_s(root: Path) -> float:
@@ -102,32 +88,26 @@ def in_memory_reconstruction_s(root: Path) -> float:
             archive.masks.load(granule.mask_digest),
         )
         measurements = calibrate(counts, archive.instrument, calibration, masks).load()
-    seconds = []
-    for _ in range(3):
-        started = time.perf_counter()
-        cubeloom.reconstruct(measurements)
-        seconds.append(time.perf_counter() - started)
-    return min(seconds)
+    return best_seconds(lambda: cubeloom.reconstruct(measurements))
 
 
 @contextmanager
-def prefect_server(home: Path) -> Iterator[dict[str, str]]:
-    """A server of our own on loopback; yields the variables that lead to it."""
+def prefect_server(home: Path) -> Iterator[None]:
+    """A server of our own on loopback, which the commands use meanwhile."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     variables = {"PREFECT_HOME": str(home), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
     start = ("-m", "prefect", "server", "start", "--no-ui", "--host", "127.0.0.1", "--port")
-    with subprocess.Popen(
-        [sys.executable, *start, str(port)],
-        env=os.environ | SERVER_DEFAULTS | variables,
-        stdout=subprocess.DEVNULL,
-    ) as server:
+    with (
+        patch.dict(os.environ, SERVER_DEFAULTS | variables),
+        subprocess.Popen([sys.executable, *start, str(port)], stdout=subprocess.DEVNULL) as server,
+    ):
         try:
             while server.poll() is None:
                 with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                     break
                 time.sleep(0.2)
-            yield variables
+            yield
         finally:
             server.terminate()
 
@@ -139,9 +119,9 @@ def backlog(folder: Path, options: argparse.Namespace) -> None:
     command("process", archive_with_inbox(folder / "warm", 1, 64), "--direct")
     direct_s, _ = command("process", direct, "--direct")
     alone_s = in_memory_reconstruction_s(direct)
-    with prefect_server(folder / "prefect") as variables:
-        command("process", folder / "warm", **variables)
-        flow_s, _ = command("process", flow, **variables)
+    with prefect_server(folder / "prefect"):
+        command("process", folder / "warm")
+        flow_s, _ = command("process", flow)
     added_s = flow_s - reconstruction_s(flow) - direct_s + reconstruction_s(direct)
     print(f"--direct, whole command: {direct_s / count:.2f} s a granule")
     print(f"  of which outside reconstruction in memory: {direct_s / count - alone_s:.2f} s")
@@ -189,12 +169,15 @@ def catalogue(folder: Path, options: argparse.Namespace) -> None:
             same, name = {"granule_id": granule_id, "start": start}, revision_name(granule_id, 1)
             contents = same | {"digest": sha256, "deliveries": [sha256]}
             recipe = same | {"recipe": replace(product.recipe, packets=sha256)}
-            archive.deliveries.publish(sha256, delivery)
-            archive.receipts.publish(
-                sha256, receipt.model_copy(update={"granules": {granule_id: 1}})
+            copies = (
+                (sha256, delivery),
+                (sha256, receipt.model_copy(update={"granules": {granule_id: 1}})),
+                (name, granule.model_copy(update=contents)),
+                (name, product.model_copy(update=recipe)),
             )
-            archive.granules.publish(name, granule.model_copy(update=contents))
-            archive.products.publish(name, product.model_copy(update=recipe))
+            for shelf, (bundle, record) in zip(shelves, copies, strict=True):
+                (folder / "draft").mkdir()
+                shelf.publish(bundle, record, Draft(folder / "draft", ""))
     print(f"{options.catalogue} granules; status with no index: {command('status', root)[0]:.2f} s")
     command("process", root, "--direct")
     nominal = archive.calibrations.load(archive.calibrations.find(), archive.instrument)
@@ -210,8 +193,8 @@ def catalogue(folder: Path, options: argparse.Namespace) -> None:
     for words in timed:
         print(f"  {words}: {median(command(*words.split(), root)[0] for _ in range(3)):.2f} s")
     print(f"  report: {command('report', root, '-o', folder / 'report.html')[0]:.2f} s")
-    with prefect_server(folder / "prefect") as variables:
-        ticks = [command("process", root, "--wait", **variables)[0] for _ in range(3)]
+    with prefect_server(folder / "prefect"):
+        ticks = [command("process", root, "--wait")[0] for _ in range(3)]
     print(f"  idle tick, a new process against a running server: {median(ticks):.2f} s")
 
 
@@ -224,7 +207,8 @@ def large(folder: Path, options: argparse.Namespace) -> None:
 
 
 def delivery(folder: Path, options: argparse.Namespace) -> None:
-    archive, radiance = Archive.create(folder / "archive", default_instrument()), scene(2048)
+    archive = Archive.create(folder / "archive", default_instrument())
+    radiance = scene(4 * options.side)
     with (folder / "pass.bin").open("wb") as file:
         while (size_mb := file.tell() / 1e6) < options.delivery_mb:
             start = FIRST_START + timedelta(hours=size_mb)
@@ -234,7 +218,7 @@ def delivery(folder: Path, options: argparse.Namespace) -> None:
         "import sys; from cubeloom.flows.ingest import ingest\n"
         "assert ingest(sys.argv[1], sys.argv[2:], None)[0].result == 'ingested'"
     )
-    seconds, peak_mb = run("-c", script, archive.location, folder / "pass.bin")
+    seconds, peak_mb = run_python(["-c", script, archive.location, "pass.bin"], folder)
     print(f"a delivery of {size_mb:.0f} MB: ingested in {seconds:.1f} s and {peak_mb:.0f} MB")
 
 

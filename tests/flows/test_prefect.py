@@ -1,10 +1,15 @@
 import json
 import os
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+
+import pytest
+
+from cubeloom.flows.ingest import ingest
 
 
 def cubeloom(*arguments, home, **variables):
@@ -18,22 +23,30 @@ def cubeloom(*arguments, home, **variables):
     )
 
 
-def test_packets_become_a_cube_through_prefects_embedded_server(station, processed, tmp_path):
-    station.drop("pass.bin", station.packets())
+def test_packets_become_a_cube_through_prefect_and_dask_beside_a_failure(
+    station, processed, tmp_path
+):
+    pytest.importorskip("prefect_dask")
+    station.drop("doomed.bin", station.packets(2))
+    ingest(station.location, [], None)
+    shutil.rmtree(next(station.root.glob("granules/*/counts.zarr/counts/c")))
+    station.drop("pass.bin", station.packets(1))
 
-    run = cubeloom("process", station.root, home=tmp_path / "prefect")
+    run = cubeloom("process", station.root, "--workers", 1, home=tmp_path / "prefect")
 
-    assert run.returncode == 0, run.stderr
-    assert "Traceback" not in run.stderr
+    assert "Traceback" not in run.stderr, run.stderr
+    assert run.returncode == 1
+    assert station.states() == [("complete", 1), ("failed", None)]
     assert station.cube().equals(processed().cube())
-    granule_id = station.granules()[0]["id"]
+    made, failed = (granule["id"] for granule in station.granules())
     with closing(sqlite3.connect(tmp_path / "prefect" / "prefect.db")) as database:
         [(name, state)] = database.execute("select name, state_type from flow_run")
         tasks = dict(database.execute("select name, state_type from task_run"))
         [(table,)] = database.execute("select data from artifact where key = 'cubeloom-quality'")
-    assert (name.startswith("process archive 20"), state) == (True, "COMPLETED")
-    assert tasks[f"product {granule_id}.r001"] == tasks["ingest"] == "COMPLETED"
-    assert json.loads(json.loads(table))[0]["granule"] == granule_id
+    assert name.startswith("process archive 20")
+    assert tasks["ingest"] == tasks[f"product {made}.r001"] == "COMPLETED"
+    assert state == tasks[f"product {failed}.r001"] == "FAILED"
+    assert [row["granule"] for row in json.loads(json.loads(table))] == [made, failed]
 
 
 def test_a_server_that_is_down_is_named_with_the_way_round_it(station, tmp_path):
