@@ -283,3 +283,9 @@ def test_both_sides_of_a_mask_may_share_one_axis_name(tmp_path):
     clean.assign(masks=masks).to_netcdf(tmp_path / "a.nc")
 
     xr.testing.assert_equal(read_measurements(tmp_path / "a.nc"), clean)
+
+
+def test_radiance_units_get_the_spelling_that_temperatures_need():
+    given = whiskbroom().assign_attrs(units="[W/m2/sr/um]")
+
+    assert read_measurements(given).units == "W m-2 sr-1 um-1"

@@ -66,6 +66,14 @@ def test_unlike_cubes_are_not_scored(other, cause):
         score(scene(np.ones((3, 8, 9)), units="W"), other)
 
 
+def test_radiance_units_match_however_they_are_punctuated(pair):
+    cube = scene(pair[0], units="W m-2 sr-1 um-1")
+
+    assert score(cube, scene(pair[1], units="W/(m^2 sr \N{MICRO SIGN}m)")).compared == 1
+    with pytest.raises(InputError, match=r"against 0\.01 W"):
+        score(cube, scene(pair[1], units="0.01 W m-2 sr-1 um-1"))
+
+
 def test_the_command_prints_a_table_or_strict_json(tmp_path):
     truth = np.full((1, 8, 9), 10.0)
     np.savez(tmp_path / "a.npz", cube=truth + 0.1)

@@ -17,6 +17,7 @@ from cubeloom.formats.layout import Axes, Layout, find_layout
 from cubeloom.formats.lazy import Region
 from cubeloom.formats.names import unused_names, with_known_names
 from cubeloom.formats.outputs import staged_output
+from cubeloom.formats.planck import standard_units
 from cubeloom.formats.stores import save_netcdf, save_zarr
 from cubeloom.formats.values import (
     Array,
@@ -219,6 +220,8 @@ def _read_attrs(container: Container, data_name: str) -> dict[str, Any]:
         except (TypeError, ValueError) as error:
             wanted = "an ISO 8601 time" if name in _TEXT_ATTRS else "a number"
             raise InputError(f"{container.name}: `{name}` is {value!r}. Give {wanted}.") from error
+    if attrs.get("units"):
+        attrs["units"] = standard_units(attrs["units"])
     attrs.pop("nodata", None)
     return attrs | {"source": container.name}
 

@@ -1,5 +1,7 @@
 """Planck's law and its inverse, in the archive's units."""
 
+import re
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,6 +10,13 @@ THERMAL_FROM_NM = 3000.0
 
 _C1 = 1.191042972e8  # 2 h c^2, in W um^4 m-2 sr-1
 _C2 = 14387.76877  # h c / k, in um K
+
+
+def standard_units(units: object) -> str:
+    """RADIANCE_UNITS however it is punctuated, as in W/(m^2 sr um); other units as they are."""
+    text = re.sub("[\u00b5\u03bc]", "u", str(units).lower())
+    letters, has_factor = re.sub("[^a-z]", "", text), re.match(r"\W*\d", text)
+    return RADIANCE_UNITS if letters in ("wmsrum", "wmumsr") and not has_factor else str(units)
 
 
 def planck_radiance(wavelength_nm: ArrayLike, temperature_k: ArrayLike) -> NDArray[np.float64]:

@@ -12,6 +12,7 @@ from cubeloom.formats.containers import Container, Source, Stored, open_containe
 from cubeloom.formats.layout import Axes, find_layout
 from cubeloom.formats.lazy import Region
 from cubeloom.formats.names import with_known_names
+from cubeloom.formats.planck import standard_units
 from cubeloom.formats.values import Array, as_samples, check_sizes, placed_variable, scalar
 from cubeloom.formats.wavelengths import from_band_tags, in_nanometres, sorted_by_wavelength
 
@@ -57,7 +58,7 @@ def read_scene(source: Source, *, need_wavelengths: bool = True) -> xr.DataArray
             scene = scene.isel(y=slice(None, None, -1))
         scene.attrs["source"] = name
         if units := cube.attrs.get("units") or scalar(container, "units"):
-            scene.attrs["units"] = str(units)
+            scene.attrs["units"] = standard_units(units)
     return sorted_by_wavelength(scene.rename("radiance"))
 
 

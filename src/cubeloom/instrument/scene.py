@@ -1,6 +1,5 @@
 """Any scene as radiance in the instrument's bands, with notes on what had to be assumed."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +9,7 @@ import xarray as xr
 
 from cubeloom.errors import InputError
 from cubeloom.formats.limits import check_cube_size
-from cubeloom.formats.planck import RADIANCE_UNITS, THERMAL_FROM_NM
+from cubeloom.formats.planck import RADIANCE_UNITS, THERMAL_FROM_NM, standard_units
 from cubeloom.instrument.description import HEADROOM, TYPICAL_TEMPERATURE_K, Band, Instrument
 
 TEXTURE_K = 3.0
@@ -63,7 +62,7 @@ def to_radiance(
         notes.append(f"the scene is mirrored out to whole macro-pixels, {shape[1]} x {shape[2]}")
 
     radiance, scene_nm = np.empty(shape, np.float32), scene["wavelength_nm"].values
-    is_radiance = _is_radiance(scene.attrs.get("units", ""))
+    is_radiance = standard_units(scene.attrs.get("units")) == RADIANCE_UNITS
     solar = sum(not band.is_thermal for band in instrument.bands)
     for name, group in (("VIS-NIR", slice(solar)), ("MWIR", slice(solar, None))):
         bands, usable = instrument.bands[group], (scene_nm >= THERMAL_FROM_NM) == (name == "MWIR")
@@ -99,12 +98,6 @@ def to_radiance(
         glow = np.array([band.black_body(fire.temperature_k) for band in instrument.bands])
         radiance[:, fire.y, fire.x] += fire.fraction * glow
     return radiance, notes
-
-
-def _is_radiance(units: str) -> bool:
-    """W m-2 sr-1 um-1 however it is punctuated, as in W/(m^2 sr um)."""
-    letters = re.sub(r"[^a-z]", "", re.sub("[\u00b5\u03bc]", "u", units.lower()))
-    return letters in ("wmsrum", "wmumsr")
 
 
 def _filled(cube: np.ndarray, source: str) -> tuple[np.ndarray, list[str]]:
