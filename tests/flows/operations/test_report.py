@@ -88,3 +88,14 @@ def test_the_page_stops_growing_and_survives_lost_pictures(processed, repeat_rec
     assert sizes[1] < 1.02 * sizes[0]
     assert "the newest 24 of 401" in page.text
     assert "Unreadable" in page.text
+
+
+def test_a_picture_with_a_broken_chunk_does_not_cost_the_page(processed, cli):
+    station = processed()
+    [stored] = station.root.glob("products/*/quicklook.png")
+    noise = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
+    Image.fromarray(noise).save(stored)
+    head, _, tail = stored.read_bytes().rpartition(b"IDAT")
+    stored.write_bytes(head + b"\0DAT" + tail)
+
+    assert "Unreadable" in Page(cli, station).text

@@ -81,7 +81,7 @@ def _picture(archive: Archive, product: Product, kind: quicklook.Kind) -> str | 
     try:
         stored = archive.storage.read(f"{product.folder}/{quicklook.FILE_NAMES[kind]}")
         image = Image.open(io.BytesIO(stored)).convert("RGB")
-    except OSError:
+    except (OSError, SyntaxError):  # Pillow raises the latter for a broken chunk header.
         return None
     # Shrinking would lose a single flagged pixel, and lossy coding would change its colour.
     exact = kind == "coverage"
