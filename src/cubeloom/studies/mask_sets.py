@@ -86,7 +86,7 @@ class MaskFacts:
             period=(masks.table.shape[0], masks.table.shape[1]),
             lit=float(places.mean()),
             never_lit=float(1 - places.any(axis=1).mean()),
-            all_on=bool(places.all(axis=2).any(axis=1).all()),
+            all_on=bool(places.min(axis=2).max(axis=1).all()),
             rank=rank,
             condition=float(np.max(values[:, 0] / values[:, -1])) if full else None,
         )

@@ -33,7 +33,7 @@ def draw_masks(sets: Sequence[tuple[str, MaskSet]], path: Path) -> None:
     """Draw the first masks of each set's first place; a mirror that is on is white."""
     sheets = [_sheet(masks.table[0, 0, :MOST_MASKS_DRAWN]) for _, masks in sets]
     across = min(_MASKS_ACROSS, max(masks.exposures for _, masks in sets))
-    width = max(5, 0.6 * across)
+    width = max(3, 0.6 * across)
     heights = [0.6 * ceil(min(m.exposures, MOST_MASKS_DRAWN) / _MASKS_ACROSS) for _, m in sets]
     figure = Figure(figsize=(width, sum(heights) + 0.35 * len(sets)), layout="constrained")
     panels = figure.subplots(len(sets), squeeze=False, height_ratios=heights)[:, 0]

@@ -85,7 +85,8 @@ class SceneModel:
         power, weight = zip(*_graded(np.array(spectra), np.array(weights)), strict=True)
         psf, throughput = compose(calibration.optics, len(gain), side)
         waves = _waves(psf.mean(axis=0), throughput.mean(axis=0), period)
-        points = _adjoint(np.hstack(_waves(np.ones((1, 1)), np.ones((side, side)), period)))
+        unblurred = _waves(np.ones((1, 1)), np.ones((side, side)), period)
+        points = _adjoint(np.hstack(list(unblurred)))
         floor, _, full = np.mean(variances, axis=0)
         return cls(
             np.concatenate([_by_aliases(_mirrored(spectrum)) for spectrum in power]),
@@ -96,10 +97,10 @@ class SceneModel:
         )
 
     def transmission(self, masks: np.ndarray) -> np.ndarray:
-        return self.alpha + (self.beta - self.alpha) * masks
+        return np.asarray(self.alpha + (self.beta - self.alpha) * masks)
 
     def noise(self, mean_transmission: np.ndarray) -> np.ndarray:
-        return self.noise_floor + self.noise_slope * mean_transmission
+        return np.asarray(self.noise_floor + self.noise_slope * mean_transmission)
 
     def error(self, table: np.ndarray) -> float:
         """The mean squared error that (place, exposure, S * S) masks leave."""
@@ -196,7 +197,7 @@ def _waves(psf: np.ndarray, throughput: np.ndarray, period: int) -> np.ndarray:
     frequency = (np.arange(tile * _OFFSETS) + 0.5) / (tile * _OFFSETS)
 
     def phases(positions: np.ndarray) -> np.ndarray:
-        return np.exp(2j * np.pi * positions[..., None] * frequency)
+        return np.asarray(np.exp(2j * np.pi * positions[..., None] * frequency))
 
     down, across = (phases(size // 2 - np.arange(size)) for size in psf.shape)
     along = phases(np.arange(tile).reshape(period, side))

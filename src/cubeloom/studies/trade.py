@@ -76,9 +76,9 @@ def plan(
         masks = make_design(name, instrument).masks
         wanted.setdefault((masks.side, masks.exposures), [BINNING]).append(name)
     cases = [
-        (name, variant(instrument, *size, snr))
-        for snr, size in product(dict.fromkeys(snrs), sorted(wanted))
-        for name in wanted[size]
+        (name, variant(instrument, side, exposures, snr))
+        for snr, (side, exposures) in product(dict.fromkeys(snrs), sorted(wanted))
+        for name in wanted[side, exposures]
     ]
     for name, case in cases:  # refuse before the first search, not after it
         if name == OPTIMISED:
