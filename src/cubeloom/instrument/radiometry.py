@@ -7,6 +7,7 @@ from cubeloom.errors import InputError
 from cubeloom.formats.lazy import Region, lazy_if_large
 from cubeloom.formats.measurements import READING_AXES, ReadingFlag
 from cubeloom.formats.planck import RADIANCE_UNITS
+from cubeloom.formats.times import iso_time
 from cubeloom.instrument.acquisition import Acquisition
 from cubeloom.instrument.calibration import Calibration
 from cubeloom.instrument.description import HEADROOM, Instrument
@@ -50,8 +51,8 @@ def calibrate(
             "instrument": instrument.name,
             "granule_id": scan.id,
             "calibration_id": calibration.digest,
-            "time_coverage_start": f"{scan.start:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z",
-            "time_coverage_end": f"{scan.end(instrument):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z",
+            "time_coverage_start": iso_time(scan.start, "milliseconds"),
+            "time_coverage_end": iso_time(scan.end(instrument), "milliseconds"),
             **({"mask_key_id": scan.key_id} if scan.key_id else {"mask_digest": scan.mask_digest}),
             **scan.pointing(instrument).to_attrs(),
         },

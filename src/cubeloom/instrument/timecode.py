@@ -4,6 +4,7 @@ from bisect import bisect_right
 from datetime import UTC, datetime, timedelta
 
 from cubeloom.errors import InputError
+from cubeloom.formats.times import as_utc
 
 TICKS_PER_SECOND = 1 << 16
 TICK_LIMIT = 1 << 48  # reached in February 2094
@@ -26,7 +27,7 @@ _LEAPS_TAI_S = [
 
 def to_ticks(time: datetime) -> int:
     """The time code of a UTC time; a time with no zone counts as UTC."""
-    time = time if time.tzinfo else time.replace(tzinfo=UTC)
+    time = as_utc(time)
     seconds = (time - EPOCH).total_seconds() + _FIRST_OFFSET_S + bisect_right(_LEAPS_UTC, time)
     ticks = round(seconds * TICKS_PER_SECOND)
     if not 0 <= ticks < TICK_LIMIT:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from cubeloom.formats.times import iso_time
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -84,16 +86,12 @@ def stac_catalog(catalog_id: str, item_hrefs: Iterable[str]) -> Document:
 
 
 def _times(attrs: Mapping[Any, Any], fallback: datetime) -> Document:
-    def stamp(time: datetime) -> str:
-        utc = time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
-        return utc.isoformat().replace("+00:00", "Z")
-
     if "time_coverage_start" not in attrs:
-        return {"datetime": stamp(fallback), "cubeloom:acquisition_time_known": False}
-    start = stamp(datetime.fromisoformat(attrs["time_coverage_start"]))
+        return {"datetime": iso_time(fallback), "cubeloom:acquisition_time_known": False}
+    start = iso_time(datetime.fromisoformat(attrs["time_coverage_start"]))
     if "time_coverage_end" not in attrs:
         return {"datetime": start}
-    end = stamp(datetime.fromisoformat(attrs["time_coverage_end"]))
+    end = iso_time(datetime.fromisoformat(attrs["time_coverage_end"]))
     return {"datetime": start, "start_datetime": start, "end_datetime": end}
 
 
