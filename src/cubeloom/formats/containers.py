@@ -1,6 +1,5 @@
 """Open any container of named arrays so that shapes are known before a sample is read."""
 
-import hashlib
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -57,16 +56,6 @@ def file_kind(path: Path) -> str | None:
     with path.open("rb") as file:
         head = file.read(8)
     return next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), None)
-
-
-def content_sha256(path: Path) -> str:
-    """Hash a file; for a folder, hash the names and hashes of its files."""
-    if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file())
-        lines = (f"{content_sha256(file)}  {file.relative_to(path).as_posix()}\n" for file in files)
-        return hashlib.sha256("".join(lines).encode()).hexdigest()
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Measurement files, and the Dataset that calibration hands to reconstruction."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import IntFlag
 from functools import partial
@@ -11,7 +12,8 @@ import xarray as xr
 
 from cubeloom.errors import InputError
 from cubeloom.formats import limits
-from cubeloom.formats.containers import Container, Source, content_sha256, open_container
+from cubeloom.formats.containers import Container, Source, open_container
+from cubeloom.formats.digests import content_sha256
 from cubeloom.formats.geolocation import POINTING_ATTRS
 from cubeloom.formats.layout import Axes, Layout, find_layout
 from cubeloom.formats.lazy import Region
@@ -133,15 +135,10 @@ def write_measurements(measurements: xr.Dataset, path: Path, overwrite: bool = F
 
 def cube_shape(measurements: xr.Dataset) -> tuple[int, int, int]:
     """The bands, height and width of the cube that these measurements give."""
-    if "masks" in measurements:
-        bands, rows, columns, _ = measurements["readings"].shape
-        side = measurements["masks"].shape[-1]
-        return bands, rows * side, columns * side
-    height, width = measurements["aperture"].shape[-2:]
-    return measurements["wavelength_nm"].size, height, width
+    return _cube_shape(measurements.sizes)
 
 
-def _cube_shape(sizes: dict[str, int]) -> tuple[int, int, int]:
+def _cube_shape(sizes: Mapping[Any, int]) -> tuple[int, int, int]:
     if side := sizes.get("micro_y"):
         return sizes["band"], sizes["row"] * side, sizes["column"] * side
     return sizes["band"], sizes["y"], sizes["x"]
