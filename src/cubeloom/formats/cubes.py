@@ -116,7 +116,7 @@ class CubeWriter:
 def write_cube(cube: xr.Dataset, store: Path, chunk: int = 512) -> None:
     """Write a whole cube to a new zarr store, laid out as CubeWriter does."""
     group = _new_group(store)
-    layers = [str(name) for name, layer in cube.data_vars.items() if layer.dims == CUBE_AXES]
+    layers = layer_names(cube)
     for name in layers:
         layer = cube[name]
         names = " ".join(str(coord) for coord in layer.coords if coord not in layer.dims)
@@ -139,6 +139,11 @@ def open_cube(path: str | PathLike[str]) -> xr.Dataset:
     for axis in {"y", "x"} & {*cube.coords}:
         cube = cube.set_xindex(axis)
     return cube
+
+
+def layer_names(cube: xr.Dataset) -> list[str]:
+    """The variables that have a value for each pixel of each band."""
+    return sorted(str(name) for name, layer in cube.data_vars.items() if layer.dims == CUBE_AXES)
 
 
 def _typed(name: str, layer: NDArray[Any]) -> NDArray[Any]:

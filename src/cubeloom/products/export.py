@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cubeloom.errors import InputError, require
 from cubeloom.formats.containers import reading
-from cubeloom.formats.cubes import open_cube
+from cubeloom.formats.cubes import layer_names, open_cube
 from cubeloom.formats.geolocation import Pointing
 from cubeloom.formats.outputs import staged_output
 from cubeloom.formats.scenes import CUBE_AXES
@@ -38,20 +38,16 @@ def export(
         if brightness_temperature:
             with reading(cube_path):
                 cube = as_brightness_temperature(opened, cube_path)
-        if layer is not None and (suffix == ".nc" or layer not in _layers(cube)):
+        if layer is not None and (suffix == ".nc" or layer not in layer_names(cube)):
             raise InputError(
-                f"{cube_path}: --layer chooses one of {', '.join(_layers(cube))} for a GeoTIFF, "
-                "and netCDF holds them all. Correct the option or leave it out."
+                f"{cube_path}: --layer chooses one of {', '.join(layer_names(cube))} for a "
+                "GeoTIFF, and netCDF holds them all. Correct the option or leave it out."
             )
         if suffix == ".nc":
             _write_netcdf(cube, staged, cube_path)
         else:
             image = "brightness_temperature" if brightness_temperature else "radiance"
             _write_geotiff(cube, layer or image, staged, cube_path)
-
-
-def _layers(cube: xr.Dataset) -> list[str]:
-    return sorted(str(name) for name, layer in cube.data_vars.items() if layer.dims == CUBE_AXES)
 
 
 def _strips(layer: xr.DataArray, source: Path) -> Iterator[tuple[int, slice, NDArray[Any]]]:
@@ -68,7 +64,7 @@ def _write_netcdf(cube: xr.Dataset, path: Path, source: Path) -> None:
     import netCDF4
 
     with reading(source):
-        frame = cube.drop_vars(_layers(cube)).compute()
+        frame = cube.drop_vars(layer_names(cube)).compute()
     if "wavelength_nm" in frame.coords:
         steps = np.diff(frame["wavelength_nm"])
         if np.all(steps > 0) or np.all(steps < 0):  # GDAL labels each band with this coordinate
@@ -80,7 +76,7 @@ def _write_netcdf(cube: xr.Dataset, path: Path, source: Path) -> None:
         for axis in CUBE_AXES:
             if axis not in file.dimensions:
                 file.createDimension(axis, cube.sizes[axis])
-        for name in _layers(cube):
+        for name in layer_names(cube):
             layer = cube[name]
             variable = file.createVariable(
                 name,
