@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 
 import numpy as np
+from common import print_row
 
 from cubeloom.instrument.calibration import Calibration, nominal_calibration
 from cubeloom.instrument.description import Instrument
@@ -93,13 +94,15 @@ def main() -> None:
             scores[name].append(np.ravel(error / getattr(found.uncertainty, name)))
 
     print(f"{arguments.trials} truths, {refused} refused, {seconds / arguments.trials:.2f} s each")
-    print("| Quantity | Worst error | RMS error | Within 1 sigma | Within 2 | Within 3 | Worst |")
+    print_row(
+        "Quantity", "Worst error", "RMS error", "Within 1 sigma", "Within 2", "Within 3", "Worst"
+    )
     for name in errors:
         error, score = (np.abs(np.concatenate(each[name])) for each in (errors, scores))
         scale, unit = (100, " %") if name in RELATIVE else (1, "")
         sizes = (f"{scale * size:.2g}{unit}" for size in (error.max(), np.mean(error**2) ** 0.5))
         covered = (f"{100 * np.mean(score <= sigmas):.1f} %" for sigmas in (1, 2, 3))
-        print("|", " | ".join([name, *sizes, *covered, f"{score.max():.1f} sigma"]), "|")
+        print_row(name, *sizes, *covered, f"{score.max():.1f} sigma")
 
 
 if __name__ == "__main__":
