@@ -4,6 +4,7 @@ python benchmarks/cassi.py recipes DATA/cassi/cave_stuffed_toys.npz --tune-size 
 python benchmarks/cassi.py rho DATA/cassi/hdsp_bear_stars.npz
 python benchmarks/cassi.py noise DATA/cassi/hdsp_bear_stars.npz
 python benchmarks/cassi.py real DATA/bench/cassi_tsa_scene5.npz --pictures FOLDER
+python benchmarks/cassi.py whiskbroom DATA/cassi/hdsp_bear_stars.npz
 """
 
 import argparse
@@ -16,11 +17,14 @@ from typing import get_args
 
 import numpy as np
 import xarray as xr
+from common import print_row
 
 import cubeloom
+from cubeloom.formats.measurements import READING_AXES
 from cubeloom.formats.scenes import read_scene
 from cubeloom.instrument.cassi import simulate_cassi
 from cubeloom.models.deep_prior.settings import Generator, PriorSettings
+from cubeloom.operators.macropixel import MacroPixelCoder
 from cubeloom.products.quicklook import write_quicklook
 from cubeloom.products.score import psnr_db, sam_deg, ssim
 
@@ -59,14 +63,9 @@ def measure(scene: xr.DataArray, shots: int = 1, snr_db: float = 30) -> xr.Datas
     return simulate_cassi(scene, shots=shots, snr_db=snr_db).drop_vars("noise_std", errors="ignore")
 
 
-def row(*cells: object) -> None:
-    texts = [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells]
-    print(f"| {' | '.join(texts)} |", flush=True)
-
-
 def header(*cells: object) -> None:
     print()
-    row(*cells)
+    print_row(*cells)
     print("|---" * len(cells) + "|")
 
 
@@ -77,7 +76,7 @@ def recipes(args: argparse.Namespace) -> None:
     for rate, rho in product(args.rates, args.rhos):
         prior = PriorSettings("published", rho=rho, learning_rate=rate, iterations=args.iterations)
         trials[prior] = run(measure(crop), prior).scores(crop)[0]
-        row(f"{rate:g}", rho, trials[prior])
+        print_row(f"{rate:g}", rho, trials[prior])
 
     scene, tuned = load(args.file, args.size), max(trials, key=trials.__getitem__)
     run(measure(scene), PriorSettings(iterations=2))  # compiles the kernels
@@ -85,7 +84,7 @@ def recipes(args: argparse.Namespace) -> None:
     header("Recipe", f"PSNR on {scene.shape}, dB", "Seconds", "CPU seconds")
     label = f"published, rate {tuned.rate:g}, rho {tuned.rho:g}, {tuned.steps} iterations"
     for name, result in [("guided (default)", ours), (label, theirs)]:
-        row(name, result.scores(scene)[0], result.seconds, result.cpu_seconds)
+        print_row(name, result.scores(scene)[0], result.seconds, result.cpu_seconds)
     print(
         f"\nThe default is {ours.scores(scene)[0] - theirs.scores(scene)[0]:.1f} dB better and "
         f"{theirs.seconds / ours.seconds:.1f} times faster "
@@ -100,7 +99,7 @@ def rho(args: argparse.Namespace) -> None:
     header("Recipe", "Generator", *(f"rho {rho:g}" for rho in args.rhos))
     for prior, generator in product([PriorSettings(), published(args)], get_args(Generator)):
         priors = [replace(prior, generator=generator, rho=rho) for rho in args.rhos]
-        row(prior.recipe, generator, *(run(measurements, p).scores(scene)[0] for p in priors))
+        print_row(prior.recipe, generator, *(run(measurements, p).scores(scene)[0] for p in priors))
 
 
 def noise(args: argparse.Namespace) -> None:
@@ -115,7 +114,7 @@ def noise(args: argparse.Namespace) -> None:
     header("Shots", "SNR, dB", *methods)
     for shots, snr_db in [(1, np.inf), (1, 30), (1, 20), (2, 30), (4, 30)]:
         runs = (run(measure(scene, shots, snr_db), prior) for prior in methods.values())
-        row(
+        print_row(
             shots,
             f"{snr_db:g}",
             *("{:.2f} / {:.3f} / {:.1f}".format(*r.scores(scene)) for r in runs),
@@ -126,14 +125,31 @@ def real(args: argparse.Namespace) -> None:
     """Time and peak memory on a measurement file."""
     header("Method", "Seconds", "CPU seconds", "Peak GB", "Left-out error", "Aperture check")
     for method in args.methods:
-        result = run(args.file, None if method == "tv" else PriorSettings())
+        result = run(args.file, None if method == "tv" else PriorSettings(iterations=args.steps))
         peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         error, check = f"{result.cube['left_out_error'].values[0]:.1%}", result.cube.mask_check
-        row(method, result.seconds, result.cpu_seconds, peak_gb, error, check)
+        print_row(method, result.seconds, result.cpu_seconds, peak_gb, error, check)
         if args.pictures:
             write_quicklook(
                 result.cube, args.pictures / f"{args.file.stem}_{method}.png", size=1024
             )
+
+
+def whiskbroom(args: argparse.Namespace) -> None:
+    """The deep prior beside TV on exact macro-pixel readings through coin-flip masks."""
+    scene, rng = load(args.file, args.size or 96), np.random.default_rng(0)
+    header("S", "m", "TV, dB", "Deep prior, dB", "Its CPU seconds")
+    for side, exposures in [(4, 4), (8, 32)]:
+        masks = rng.integers(0, 2, (32 // side, 32 // side, exposures, side, side))
+        readings = MacroPixelCoder.from_masks(masks).forward(scene.values)
+        measurements = xr.Dataset(
+            {
+                "readings": (READING_AXES, readings),
+                "masks": (("mask_row", "mask_column", "exposure", "micro_y", "micro_x"), masks),
+            }
+        )
+        tv, prior = run(measurements, None), run(measurements, PriorSettings())
+        print_row(side, exposures, tv.scores(scene)[0], prior.scores(scene)[0], prior.cpu_seconds)
 
 
 def published(args: argparse.Namespace) -> PriorSettings:
@@ -141,7 +157,9 @@ def published(args: argparse.Namespace) -> PriorSettings:
 
 
 def main() -> None:
-    experiments = {experiment.__name__: experiment for experiment in (recipes, rho, noise, real)}
+    experiments = {
+        experiment.__name__: experiment for experiment in (recipes, rho, noise, real, whiskbroom)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -158,6 +176,7 @@ def main() -> None:
     parser.add_argument(
         "--methods", nargs="+", choices=["tv", "deep-prior"], default=["tv", "deep-prior"]
     )
+    parser.add_argument("--steps", type=int, help="cut the deep prior of `real` short")
     parser.add_argument("--pictures", type=Path, help="a folder for colour pictures of `real`")
     args = parser.parse_args()
     experiments[args.experiment](args)
