@@ -80,7 +80,7 @@ def _random_masks(
     period = max(1, 24 // side)
     shape = (period, period, exposures, side, side)
     kind = rng.random()
-    if kind < 0.75 * designed and exposures <= side**2:
+    if kind < 0.55 * designed and exposures <= side**2:
         # Signs of the slowest cosines: Walsh patterns where S is a power of two, near enough.
         waves: np.ndarray = np.sign(fft.dct(np.eye(side), axis=0).round(9))
         i, j = np.indices((side, side)).reshape(2, -1)
@@ -91,8 +91,10 @@ def _random_masks(
     if kind < designed:
         noise = rng.standard_normal(shape)
         blobs = ndimage.gaussian_filter(noise, (0, 0, 0, *[rng.uniform(0.6, 0.6 + side / 5)] * 2))
-        field: np.ndarray = blobs if rng.random() < 0.7 else noise - blobs
-        return (field > np.median(field, axis=(3, 4), keepdims=True)).astype(np.float32)
+        field: np.ndarray = blobs if rng.random() < 0.8 else noise - blobs
+        lit = field > np.quantile(field, rng.uniform(0.5, 0.75), axis=(3, 4), keepdims=True)
+        lit[:, :, 0] |= rng.random() < 0.8  # designed sets begin with an all-on exposure
+        return np.asarray(lit, np.float32)
     if rng.random() < (0.5 if side > 16 else 0.06):
         return (
             rng.standard_normal(shape, np.float32)

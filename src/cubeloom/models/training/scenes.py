@@ -30,7 +30,8 @@ def load_scene(path: Path) -> TrainingScene:
     try:
         if path.suffix.lower() in PICTURE_SUFFIXES:
             with Image.open(path) as image:
-                pixels = np.asarray(image.convert("L" if image.mode == "L" else "RGB"), np.float32)
+                is_grey = len(image.getbands()) == 1 and image.mode != "P"
+                pixels = np.asarray(image.convert("F" if is_grey else "RGB"), np.float32)
             return TrainingScene(path.name, np.atleast_3d(pixels).transpose(2, 0, 1), picture=True)
         with np.load(path) as stored:
             return TrainingScene(path.name, stored["cube"].astype(np.float32))
