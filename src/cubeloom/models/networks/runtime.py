@@ -69,7 +69,7 @@ class Network:
                 if len(feeds) > 1 and any(
                     sign in str(error).lower() for sign in ("memory", "alloc")
                 ):
-                    self.windows_at_once = len(feeds) // 2
+                    self.windows_at_once = (len(feeds) + 1) // 2
                     continue
                 raise MethodError(
                     f"{self.name} failed in ONNX Runtime ({error}). Use --method tv."

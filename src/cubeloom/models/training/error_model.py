@@ -10,7 +10,13 @@ from torch import nn
 from cubeloom.models.training.cases import any_instrument
 from cubeloom.models.training.scenes import TrainingScene, random_crop
 from cubeloom.models.whiskbroom import solve
-from cubeloom.models.whiskbroom.error_bars import TERMS, LocalContrast, Situation, combine
+from cubeloom.models.whiskbroom.error_bars import (
+    TERMS,
+    LocalContrast,
+    Situation,
+    combine,
+    lost_information,
+)
 from cubeloom.models.whiskbroom.spectrum import plan_groups
 
 _SAMPLES_A_BAND = 500
@@ -21,7 +27,7 @@ _GAP_SHARE = 0.3
 def fit_error_model(
     scenes: Sequence[TrainingScene],
     method: solve.Method,
-    cases: int = 400,
+    cases: int = 500,
     steps: int = 1500,
     seed: int = 0,
 ) -> list[Any]:
@@ -62,12 +68,12 @@ def _simulate(
     observation = case.observe(truth, rng)
     if side <= 16 and rng.random() < _GAP_SHARE:
         first = rng.integers(2, observation.places[0])
-        observation.readings[:, first : first + rng.integers(1, 5)] = np.nan
+        observation.readings[:, first : first + rng.integers(1, 7)] = np.nan
     drafts = solve.start(observation, plan_groups([observation]))
     solve.refine(drafts, method)
     estimate, problem = solve.assemble(drafts), drafts[0].problem
     situation, contrast = Situation.of(problem), LocalContrast(truth.shape)
-    loss, bands = observation.lost_share + observation.gap_distance, []
+    loss, bands = lost_information(observation), []
     for band in rng.permutation(len(truth))[:4]:
         detail, terms = problem.group.detail[band], np.empty((TERMS, *truth.shape[1:]), np.float32)
         near, wide = contrast(estimate[band], detail)

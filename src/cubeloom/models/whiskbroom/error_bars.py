@@ -13,6 +13,7 @@ import numpy as np
 from cubeloom.models.networks.shipped import WEIGHTS
 from cubeloom.models.whiskbroom.filters import BandedFilter
 from cubeloom.models.whiskbroom.kernels import compiled
+from cubeloom.models.whiskbroom.observation import Observation
 from cubeloom.models.whiskbroom.problem import Problem
 from cubeloom.models.whiskbroom.smooth import START_ERROR
 from cubeloom.threads import parallel_map
@@ -69,13 +70,18 @@ class Situation:
         return cls(features, scales, unseen)
 
 
+def lost_information(window: Observation) -> np.ndarray:
+    """Return how much each (band, row, column) place has lost: a few readings, or all in a gap."""
+    loss: np.ndarray = window.lost_share + 4 * window.gap_distance
+    return loss
+
+
 def error_bars(
     problem: Problem, method: str, estimate: np.ndarray, loss: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill in the problem's bands of `out`, for the (band, y, x) estimate of all bands.
 
-    `loss` (band, row, column) is the share of a place's readings that were lost, plus its distance
-    from the nearest place that has any.
+    `loss` is the window's `lost_information`.
     """
     situation, group = Situation.of(problem), problem.group
     inner, inner_bias, outer, outer_bias = _perceptron(method)
