@@ -19,12 +19,12 @@ from cubeloom.instrument.sequence import simulate_sequence
 SCHEDULED = CalibrateOptions(activate=True, scheduled=True)
 
 
-def sequence(station, day=2, instrument=None, **drift):
+def sequence(station, day=2, instrument=None, year=2026, **drift):
     """A sequence's bytes."""
     instrument = instrument or station.archive.instrument
     nominal, path = nominal_calibration(instrument), station.folder / "sequence.bin"
     truth = nominal.model_copy(update={key: [value] * 3 for key, value in drift.items()})
-    start = datetime(2026, 3, day, tzinfo=UTC)
+    start = datetime(year, 3, day, tzinfo=UTC)
     simulate_sequence(instrument, path, truth=truth, start=start, seed=0)
     return path.read_bytes()
 
@@ -106,6 +106,15 @@ def test_a_schedule_acts_once_on_a_whole_sequence_and_never_undoes_a_withdrawal(
 
     assert cli("calibration", "withdraw", station.root, active(station)[-1])[0] == 0
     assert (tick().result, len(active(station))) == ("idle", 1)
+
+
+def test_a_sequence_dated_in_the_future_does_not_hide_those_that_follow(station):
+    for year in (2093, 2026):
+        station.drop(f"{year}.bin", [sequence(station, year=year, beta=0.8)])
+        station.process()
+        report = calibrate(station.location, SCHEDULED)
+
+    assert (report.result, report.estimate.start.year) == ("activated", 2026)
 
 
 def test_half_a_sequence_is_enough_and_its_uncertainty_reaches_the_product(station, cli):

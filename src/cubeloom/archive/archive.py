@@ -101,7 +101,7 @@ class Archive:
         storage.write(INSTRUMENT_FILE, instrument.to_toml().encode())
         storage.make_folder(INBOX)
         archive.masks.add(masks)
-        if archive.masks.add(masks):
+        if archive.masks.add(masks):  # Only a sound store refuses the same name again.
             raise InputError(
                 f"{location}: the server let a second writer replace an object, so two runs could "
                 "overwrite each other. Use a server that honours If-None-Match on PUT."

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from cubeloom.archive.storage import MANIFEST, Draft, Storage
 from cubeloom.errors import CubeloomError
+from cubeloom.formats.digests import file_sha256
 
 
 class DamageError(CubeloomError):
@@ -183,12 +184,6 @@ class Collection(Generic[R]):
 
     def _damage(self, name: str, fault: str) -> DamageError:
         return DamageError(self.storage.url(f"{self.folder}/{name}"), fault)
-
-
-def file_sha256(path: Path) -> str:
-    """The hexadecimal SHA-256 of a file."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def json_sha256(value: object) -> str:

@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cubeloom.archive.archive import INBOX, Archive
-from cubeloom.archive.bundles import file_sha256
 from cubeloom.archive.records import DELIVERY_FILE, Delivery, Quarantined
 from cubeloom.archive.storage import DiskStorage
 from cubeloom.archive.times import now
+from cubeloom.formats.digests import file_sha256
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
 _UNFINISHED = "it is still being written"

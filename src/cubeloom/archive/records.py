@@ -1,7 +1,7 @@
 """The records in the archive's manifests. They are its format: add fields only with defaults."""
 
 from dataclasses import astuple, dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from cubeloom.archive.bundles import Record, json_sha256
@@ -13,6 +13,7 @@ COUNTS_STORE = "counts.zarr"
 MEASUREMENTS_STORE = "measurements.zarr"
 CUBE_STORE = "cube.zarr"
 ITEM_FILE = "item.json"
+_CLOCK_TOLERANCE = timedelta(days=1)
 
 AttemptOutcome = Literal["failed", "killed", "held", "unchanged"]
 
@@ -84,6 +85,11 @@ class StoredGranule(Revision):
     def inputs(self) -> list[str]:
         """The deliveries that its contents come from: a measurement file replaces the earlier."""
         return self.deliveries if self.kind == "packets" else self.deliveries[-1:]
+
+    @property
+    def has_likely_time(self) -> bool:
+        """False if the on-board clock was reset, or dates it well after its arrival."""
+        return not self.clock_problem and self.start < self.received + _CLOCK_TOLERANCE
 
     @property
     def store(self) -> str:

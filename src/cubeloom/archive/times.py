@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from cubeloom.errors import InputError
+from cubeloom.formats.times import as_utc, iso_time
 
 
 def now() -> datetime:
@@ -14,7 +15,7 @@ def parse_time(time: str | datetime, source: str) -> datetime:
     """An aware UTC time; one without a zone counts as UTC."""
     try:
         parsed = datetime.fromisoformat(time.strip().upper()) if isinstance(time, str) else time
-        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        return as_utc(parsed)
     except (ValueError, OverflowError) as error:
         raise InputError(
             f"{source}: {time!r} is not an ISO 8601 time. Write it like 2026-03-01T12:00:00Z."
@@ -22,7 +23,7 @@ def parse_time(time: str | datetime, source: str) -> datetime:
 
 
 def format_time(time: datetime) -> str:
-    return time.isoformat(timespec="seconds").replace("+00:00", "Z")
+    return iso_time(time, "seconds")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from cubeloom.archive.archive import Archive
-from cubeloom.archive.bundles import file_sha256
 from cubeloom.archive.calibrations import SET_FILE
 from cubeloom.archive.estimates import REPORT_FILE, Estimate
 from cubeloom.archive.records import COUNTS_STORE, StoredGranule
@@ -19,6 +18,7 @@ from cubeloom.errors import InputError
 from cubeloom.flows.ingest import Ingested, ingest
 from cubeloom.flows.progress import report_progress
 from cubeloom.flows.runs import Runner
+from cubeloom.formats.digests import file_sha256
 
 if TYPE_CHECKING:
     from cubeloom.instrument.estimation.sets import Estimation
@@ -110,9 +110,9 @@ def activate_set(location: str, estimate: Estimate) -> None:
 
 
 def _sequences(archive: Archive) -> list[StoredGranule]:
-    """Oldest first."""
+    """Oldest first, but those with a wrong clock before all: one dated 2093 would stay newest."""
     found = newest(archive.sequences.all().values()).values()
-    return sorted(found, key=lambda each: (each.start, each.received))
+    return sorted(found, key=lambda each: (each.has_likely_time, each.start, each.received))
 
 
 def _choose(archive: Archive, options: CalibrateOptions, ingested: list[Ingested]) -> StoredGranule:

@@ -19,7 +19,7 @@ from cubeloom.archive.calibration_diff import band_figures
 from cubeloom.archive.calibrations import LedgerEntry
 from cubeloom.archive.health import Health, quantity
 from cubeloom.archive.records import Product
-from cubeloom.archive.report.trends import Trends, has_likely_time
+from cubeloom.archive.report.trends import Trends
 from cubeloom.archive.survey import Survey
 from cubeloom.archive.times import Period
 from cubeloom.products import quicklook
@@ -44,7 +44,8 @@ def render_report(archive: Archive, period: Period, granules: int) -> str:
     survey = Survey(archive)
     health, history = Health(survey), archive.alerts.history()
     chosen = [each for each in survey.standings if each.granule.start in period]
-    made = sorted((each for each in chosen if each.product), key=has_likely_time)
+    made = [each for each in chosen if each.product]
+    made.sort(key=lambda each: each.granule.has_likely_time)
     unfinished = [each for each in reversed(survey.standings) if each.state in _URGENCY]
     environment = Environment(
         loader=PackageLoader(__package__, "."),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import pairwise
 from statistics import median
 
@@ -14,7 +14,6 @@ from cubeloom.archive.records import Product, Receipt
 from cubeloom.archive.survey import Standing, Survey
 
 MAX_POINTS = 120
-_CLOCK_TOLERANCE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Trends:
 
     def __init__(self, survey: Survey, standings: Sequence[Standing]) -> None:
         self._survey = survey
-        dated = [each for each in standings if has_likely_time(each)] or standings
+        dated = [each for each in standings if each.granule.has_likely_time] or standings
         self.start, self.end = dated[0].granule.start, dated[-1].granule.start
         stretches: defaultdict[int, list[Standing]] = defaultdict(list)
         for each in dated:
@@ -132,11 +131,6 @@ class Trends:
         names = {name for each in standings for name in self._deliveries[each.granule.granule_id]}
         receipts: list[Receipt] = [self._survey.receipts[name] for name in names]
         return checks.crc_rate_percent(receipts)
-
-
-def has_likely_time(standing: Standing) -> bool:
-    granule = standing.granule
-    return not granule.clock_problem and granule.start < granule.received + _CLOCK_TOLERANCE
 
 
 def _of_products(
