@@ -79,9 +79,9 @@ def simulate_cassi(
     frames[operator.forward((~known).astype(np.float32)) > 0] = np.nan
     variables = {
         "frames": (("shot", "y", "detector_x"), frames),
-        "aperture": xr.Variable(("shot", "band", "y", "x"), code).squeeze(
-            () if code.shape[1] > 1 else "band"
-        ),
+        "aperture": (("shot", "band", "y", "x"), code)
+        if code.shape[1] > 1
+        else (("shot", "y", "x"), code[:, 0]),
         "dispersion_step": operator.step,
         "wavelength_nm": ("band", scene["wavelength_nm"].values),
     } | ({"noise_std": noise_std} if noise_std else {})

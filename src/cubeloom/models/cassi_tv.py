@@ -97,7 +97,7 @@ def _trial_rows(left_out: np.ndarray, samples: int) -> np.ndarray:
     if samples <= TRIAL_SAMPLES:
         return np.arange(left_out.shape[1])
     stride = -(-samples * len(rows) // (left_out.shape[1] * TRIAL_SAMPLES))
-    return rows[np.arange(len(rows)) // STRIP_ROWS % stride == 0]
+    return np.compress(np.arange(len(rows)) // STRIP_ROWS % stride == 0, rows)
 
 
 def _search(

@@ -226,5 +226,5 @@ def _descend(
                 trial[k, y, x] = state[k, y, x] + outflow - step_above * dual[0, k, above, x]
             for x in range(width - 1):
                 trial[k, y, x + 1] -= step * dual[1, k, y, x]
-            moved += moved_in_row
+            moved += float(moved_in_row)
     return moved

@@ -156,7 +156,7 @@ def _pose(measurements: xr.Dataset, noise_std: float | str | None) -> _Problem:
     if noise_std is not None:
         typical = None if noise_std == "auto" else float(noise_std) / unit
     elif "noise_std" in measurements:
-        stds = measurements["noise_std"].variable.set_dims(dict(labelled.sizes)).values
+        stds = measurements["noise_std"].broadcast_like(labelled).values
         if level := _rms(stds.flat[usable]):
             variance = np.nan_to_num((stds / level) ** 2, nan=1).clip(1e-3)
             typical = level / unit

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -99,7 +100,7 @@ def guided_prior(start: np.ndarray, rho: float, settings: PriorSettings, device:
             detail: Tensor = generator(latent)
         return latent + detail
 
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": generator.parameters()},
         {"params": [tucker.core], "lr": CORE_RATE * settings.rate},
         {"params": tucker.factors, "lr": FACTOR_RATE * settings.rate},
