@@ -165,6 +165,19 @@ def test_files_that_are_still_being_copied_are_left_alone(station):
     assert not station.archive.deliveries.names()
 
 
+def test_another_users_file_is_ingested_but_deleted_only_after_a_long_rest(station, monkeypatch):
+    monkeypatch.setattr("cubeloom.archive.inbox._open_for_writing", lambda path: None)
+    upload = station.root / "inbox" / "pass.bin"
+    upload.write_bytes(b"".join(station.packets()))
+    os.utime(upload, (time.time() - 600,) * 2)
+    assert [each.result for each in station.process().ingested] == ["ingested"]
+    assert upload.exists()
+
+    os.utime(upload, (time.time() - 4000,) * 2)
+    station.process()
+    assert not upload.exists()
+
+
 def test_a_failing_granule_stops_no_other_and_is_tried_a_bounded_number_of_times(
     station, cli, monkeypatch
 ):

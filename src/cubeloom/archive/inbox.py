@@ -16,6 +16,7 @@ from cubeloom.archive.times import now
 from cubeloom.formats.digests import file_sha256
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
+_LONGEST_STALL_S = 3600
 _UNFINISHED = "it is still being written"
 
 
@@ -61,10 +62,13 @@ def take(archive: Archive, name: str, seen: str, prefix_bytes: int | None) -> st
     with storage.local(entry) as path:
         if not os.access(path, os.R_OK):
             raise LeftAloneError("it was taken by another run, or this user may not read it")
-        if _open_for_writing(path) or _fingerprint(archive, name) != seen:
+        writing = _open_for_writing(path)
+        if writing or _fingerprint(archive, name) != seen:
             raise LeftAloneError(_UNFINISHED)
+        # Deleting a stalled upload would lose its rest; ingesting it again loses nothing.
+        finished = writing is not None or time.time() - path.stat().st_mtime > _LONGEST_STALL_S
         sha256 = keep(archive, path, prefix_bytes)
-    if _fingerprint(archive, name) == seen:
+    if finished and _fingerprint(archive, name) == seen:
         storage.delete_file(entry)
     return sha256
 
@@ -103,14 +107,19 @@ def _let_settle(archive: Archive, names: list[str]) -> None:
         time.sleep(min(max(changed + settle_s - time.time(), 0), settle_s))
 
 
-def _open_for_writing(path: Path) -> bool:
-    """Spot a stalled copy: Linux grants no read lease on a file that is open for writing."""
+def _open_for_writing(path: Path) -> bool | None:
+    """Spot a stalled copy: Linux grants no read lease on a file that is open for writing.
+
+    It grants none on another user's file either, so of that we cannot tell: None.
+    """
     if sys.platform == "linux":
         with path.open("rb") as file:
             try:
                 # A broken lease is signalled, and the default signal would end this process.
                 fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except PermissionError:
+                return None
             except OSError as error:
                 return isinstance(error, BlockingIOError)
     return False

@@ -17,12 +17,13 @@ def fit_table(
         (start + np.arange(count if count % period else period)) % period
         for start, count, period in zip(origin, (rows, columns), table.shape, strict=False)
     ]
-    return table.take(indices[0], 0).take(indices[1], 1)
+    return np.asarray(table.take(indices[0], 0).take(indices[1], 1))
 
 
 def expand_table(table: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Give every place its own copy of its entry."""
-    return table.take(np.arange(rows) % len(table), 0).take(np.arange(columns) % table.shape[1], 1)
+    lines = table.take(np.arange(rows) % len(table), 0)
+    return np.asarray(lines.take(np.arange(columns) % table.shape[1], 1))
 
 
 def gather_image(image: Array, period: tuple[int, int], side: int) -> Array:

@@ -102,7 +102,7 @@ def read_training_scenes(
             raise InputError(f"{folder}: is not a folder. Name the folder that holds the scenes.")
         for path in sorted(folder.iterdir()):
             if path.suffix.lower() in training_scenes.PICTURE_SUFFIXES:
-                scenes.append(training_scenes.load_scene(path))
+                scenes.append(training_scenes.load_picture(path))
             elif file_kind(path):
                 scenes.append(TrainingScene(path.name, _cube(path, instrument)))
     return [

@@ -85,9 +85,8 @@ def _random_masks(
         waves: np.ndarray = np.sign(fft.dct(np.eye(side), axis=0).round(9))
         i, j = np.indices((side, side)).reshape(2, -1)
         order = np.argsort(i**2 + j**2 + rng.uniform(0, 1.5, side**2) * (i + j))[:exposures]
-        return (waves[i[order], :, None] * waves[j[order], None, :] >= 0)[None, None].astype(
-            np.float32
-        )
+        lit = waves[i[order], :, None] * waves[j[order], None, :] >= 0
+        return np.asarray(lit[None, None], np.float32)
     if kind < designed:
         noise = rng.standard_normal(shape)
         blobs = ndimage.gaussian_filter(noise, (0, 0, 0, *[rng.uniform(0.6, 0.6 + side / 5)] * 2))

@@ -25,20 +25,14 @@ class TrainingScene:
     picture: bool = False
 
 
-def load_scene(path: Path) -> TrainingScene:
-    """Read a picture, or an `.npz` with a `cube`."""
+def load_picture(path: Path) -> TrainingScene:
     try:
-        if path.suffix.lower() in PICTURE_SUFFIXES:
-            with Image.open(path) as image:
-                is_grey = len(image.getbands()) == 1 and image.mode != "P"
-                pixels = np.asarray(image.convert("F" if is_grey else "RGB"), np.float32)
-            return TrainingScene(path.name, np.atleast_3d(pixels).transpose(2, 0, 1), picture=True)
-        with np.load(path) as stored:
-            return TrainingScene(path.name, stored["cube"].astype(np.float32))
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(
-            f"{path}: not a picture or an .npz with a `cube` ({error}). Remove or replace it."
-        ) from error
+        with Image.open(path) as image:
+            is_grey = len(image.getbands()) == 1 and image.mode != "P"
+            pixels = np.asarray(image.convert("F" if is_grey else "RGB"), np.float32)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: is no readable picture ({error}). Remove it.") from error
+    return TrainingScene(path.name, np.atleast_3d(pixels).transpose(2, 0, 1), picture=True)
 
 
 def hold_back(
