@@ -154,6 +154,21 @@ def test_narrow_gaps_are_filled_and_wide_ones_are_not_invented(farmland, measure
     np.testing.assert_allclose(cube["completeness"], 16 / 24)
 
 
+def test_places_under_dark_masks_are_gaps(farmland, measure):
+    masks = np.random.default_rng(0).integers(0, 2, (24, 1, 6, 4, 4))
+    masks[10:17] = 0
+    cube, lines = reconstruct(measure(farmland, masks=masks), "tv"), np.arange(96)[:, None] // 4
+    assert (np.isnan(cube["radiance"].values) == np.isin(lines, [12, 13, 14])).all()
+    assert (flagged(cube, QualityFlag.FILLED) == np.isin(lines, [10, 11, 15, 16])).all()
+
+
+@pytest.mark.parametrize("scale", [0, 1], ids=["dark", "zero-mean"])
+def test_masks_that_cannot_measure_brightness_are_refused(farmland, measure, scale):
+    masks = scale * (2.0 * walsh_masks(4, 8).table[:, :, 1:] - 1)
+    with pytest.raises(InputError, match="Add an all-on exposure"):
+        reconstruct(measure(farmland, masks=masks))
+
+
 def test_a_band_that_saturates_or_dies_leaves_the_others_unharmed(farmland, measure):
     measurements = measure(farmland, **REAL)
     intact = reconstruct(measurements)

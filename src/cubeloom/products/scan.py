@@ -114,6 +114,12 @@ class Scan:
         samples = self._samples()
         if not any(sample.valid.any() for sample in samples):
             raise InputError(f"{self.source}: all of its `readings` are missing. Check the file.")
+        if not any(sample.levels.measured.any() for sample in samples):
+            raise InputError(
+                f"{self.source}: its `masks` are dark or sum to about zero, so no reading tells "
+                "how bright a macro-pixel is. Add an all-on exposure or, if the readings are "
+                "differences of two exposures, give those two with their own masks."
+            )
         return samples
 
     def _samples(self) -> list[Observation]:

@@ -138,10 +138,14 @@ class Observation:
 
     @cached_property
     def gap_distance(self) -> np.ndarray:
-        """How many macro-pixels lie between each (band, row, column) place and a valid reading."""
-        distance = np.zeros(self.lost_share.shape, np.float32)
-        for band in np.flatnonzero(self.lost_share.max(axis=(1, 2)) == 1):
-            distance[band] = nearest(self.lost_share[band] < 1)[0]
+        """How far each (band, row, column) place is from one whose brightness was measured.
+
+        Dark masks, and signed ones that cancel, leave a gap just as lost readings do.
+        """
+        measured = self.levels.measured
+        distance = np.zeros(measured.shape, np.float32)
+        for band in np.flatnonzero(~measured.all(axis=(1, 2))):
+            distance[band] = nearest(measured[band])[0]
         return distance
 
     def without(self, left_out: np.ndarray) -> "Observation":
