@@ -177,3 +177,17 @@ def test_dark_frames_give_a_dark_cube(measured):
 def test_a_shut_aperture_is_refused(measured):
     with pytest.raises(InputError, match="only 0 readings"):
         tv(measured.assign(aperture=0 * measured["aperture"]))
+
+
+def test_calibration_uncertainty_widens_the_error_bars(measured):
+    plain = tv(measured)
+    doubted = tv(measured.assign(calibration_uncertainty=("band", np.full(6, 0.5))))
+    expected = np.hypot(plain["radiance_uncertainty"], 0.5 * plain["radiance"])
+    np.testing.assert_allclose(doubted["radiance_uncertainty"], expected, rtol=1e-4)
+
+
+def test_a_reading_without_its_noise_is_refused(measured):
+    noise_std = xr.ones_like(measured["frames"])
+    noise_std[0, 20] = np.nan
+    with pytest.raises(InputError, match="noise_std"):
+        tv(measured.assign(noise_std=noise_std))

@@ -157,6 +157,11 @@ def _pose(measurements: xr.Dataset, noise_std: float | str | None) -> _Problem:
         typical = None if noise_std == "auto" else float(noise_std) / unit
     elif "noise_std" in measurements:
         stds = measurements["noise_std"].broadcast_like(labelled).values
+        if np.isnan(stds.flat[usable]).any():
+            raise InputError(
+                f"{source}: `noise_std` is NaN where there is a reading. "
+                "Give every reading its noise."
+            )
         if level := _rms(stds.flat[usable]):
             variance = np.nan_to_num((stds / level) ** 2, nan=1).clip(1e-3)
             typical = level / unit
@@ -173,6 +178,9 @@ def _to_cube(
     if attrs["mask_check"] == "failed":
         flags |= QualityFlag.POOR_FIT.value
     uncertainty = assessment.uncertainty()
+    if "calibration_uncertainty" in measurements:
+        relative = measurements["calibration_uncertainty"].values[:, None, None]
+        uncertainty = np.hypot(uncertainty, relative * assessment.estimate)
     metrics = assessment.metrics(uncertainty)
     metrics["estimated_rmse"] *= unit
     layers = {
