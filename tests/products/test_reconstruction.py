@@ -202,6 +202,16 @@ def test_noisier_readings_count_for_less(farmland, measure):
     assert psnr(told, farmland) > psnr(averaged, farmland) + 1
 
 
+def test_a_reading_with_a_huge_noise_counts_as_lost(farmland, measure):
+    measurements = measure(farmland, snr=200)
+    readings = measurements["readings"]
+    disowned = readings.copy(data=np.random.default_rng(0).random(readings.shape) < 0.02)
+    measurements["noise_std"] = measurements["noise_std"] * xr.ones_like(readings)
+    lost = reconstruct(measurements.assign(readings=readings.where(~disowned)), "tv")
+    measurements["noise_std"] = measurements["noise_std"].where(~disowned, 1e9)
+    assert psnr(reconstruct(measurements, "tv"), farmland) > psnr(lost, farmland) - 0.1
+
+
 def test_fires_keep_their_energy_and_stay_out_of_the_visible_bands(farmland, measure):
     scene = farmland.copy()
     scene[4] = 1 + 0.1 * (scene[0] / scene[0].mean() - 1)

@@ -16,6 +16,7 @@ from cubeloom.operators import table
 _TILE_PIXELS = 512
 _HALO_PIXELS = 24
 _TILE_ENTRIES = 2**26
+_HOPELESS_NOISE = 100
 _SAMPLE_PIXELS, _SAMPLED_WINDOWS = 256, 8
 _TRIAL_PIXELS, _TRIAL_PLACES, _TRIAL_READINGS = 96, 3, 2000
 
@@ -77,9 +78,10 @@ class Scan:
         if whole and self._whole is not None:
             return self._whole
         readings = np.ascontiguousarray(self.over("readings", places))
-        window = Observation(
-            readings, self._masks(places), self.optics, self._noise(places, readings)
-        )
+        noise_std = self._noise(places, readings)
+        if noise_std.shape == readings.shape:
+            readings, noise_std = _without_hopeless(readings, noise_std)
+        window = Observation(readings, self._masks(places), self.optics, noise_std)
         self._whole = window if whole else None
         return window
 
@@ -165,6 +167,16 @@ class Scan:
                 "Give every reading its noise."
             )
         return noise_std
+
+
+def _without_hopeless(readings: np.ndarray, noise_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Lose the readings that a huge noise disowns; it would swamp the band's typical noise."""
+    samples = noise_std.reshape(len(noise_std), -1)[:, :: noise_std[0].size // 1000 | 1]
+    typical = [np.median(row[row > 0]) if (row > 0).any() else np.inf for row in samples]
+    hopeless = noise_std > _HOPELESS_NOISE * np.array(typical, np.float32).reshape(-1, 1, 1, 1)
+    if not hopeless.any():
+        return readings, noise_std
+    return np.where(hopeless, np.nan, readings), np.where(hopeless, np.nan, noise_std)
 
 
 def trial_window(samples: list[Observation], pixels: int = _TRIAL_PIXELS) -> Observation:

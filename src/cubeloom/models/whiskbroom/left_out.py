@@ -97,7 +97,7 @@ def estimate_noise(
         error = _rms(predict(window, solve.assemble(drafts))[:, left_out] - truth)
         return float(np.square(error[flat_error > 0] / flat_error[flat_error > 0]).sum())
 
-    return float(min([0, *np.geomspace(0.02, 1, 14)], key=loss)) * spread
+    return np.asarray(float(min([0, *np.geomspace(0.02, 1, 14)], key=loss)) * spread)
 
 
 def _flat_prediction(window: Observation, width: int = 1) -> np.ndarray:
