@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -35,7 +36,7 @@ def open_session(path: Path, device: str) -> Session:
         sha256 = hashlib.sha256(content).hexdigest()
         if card.exists() and json.loads(card.read_bytes())["sha256"] != sha256:
             raise ValueError(f"its hash is not the one in {card.name}")
-        session = _load(content, sha256, device != "cpu", thread_count())
+        session = _load(content, sha256, device != "cpu", thread_count(), os.getpid())
     except Exception as error:  # ONNX Runtime's errors have no narrower base
         cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())[:200]
         raise MethodError(
@@ -51,7 +52,8 @@ def open_session(path: Path, device: str) -> Session:
 
 
 @lru_cache(maxsize=4)
-def _load(content: bytes, sha256: str, try_cuda: bool, threads: int) -> Session:
+def _load(content: bytes, sha256: str, try_cuda: bool, threads: int, process: int) -> Session:
+    """The process is part of the key, since a session's threads do not survive a fork."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
