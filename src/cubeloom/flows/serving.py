@@ -90,7 +90,7 @@ async def _run(deployments: list[Deployment], ready: Callable[[], None]) -> None
         # Only now: each runner installs a handler that would stop it alone.
         stop = asyncio.Event()
         for number in STOP_SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         ready()
         stopping = asyncio.create_task(stop.wait())
