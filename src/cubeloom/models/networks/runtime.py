@@ -16,7 +16,7 @@ from cubeloom.operators.optics import DenseBlur
 
 Feed = dict[str, np.ndarray]
 
-_NEGLIGIBLE_SHARE = 0.03
+_NEGLIGIBLE_SHARE = 0.05
 """Of the bands' detail: on less, the network gains a few hundredths of a dB."""
 
 _WIDEST_BLUR_SIGMA = 1.6
