@@ -119,7 +119,7 @@ def draw(points: dict[str, tuple[float, float]], eager: float, path: Path) -> No
         xscale="log", xlabel=f"seconds for 10 x {SIZE} x {SIZE}, S = 4, m = 4", ylabel="PSNR, dB"
     )
     axes.margins(0.15)
-    axes.legend(loc="upper right")
+    axes.legend(loc="center left")
     figure.savefig(path, dpi=110)
 
 
