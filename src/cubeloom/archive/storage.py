@@ -8,6 +8,7 @@ import secrets
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from cubeloom.archive.workspace import Workspace
 from cubeloom.errors import InputError, require
 
 MANIFEST = "manifest.json"
+_SYNCS_AT_ONCE = 12
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,9 @@ class DiskStorage(Storage):
 
     def publish(self, bundle: str, draft: Draft, manifest: bytes) -> bool:
         (draft.path / MANIFEST).write_bytes(manifest)
-        _sync(*draft.path.rglob("*"), draft.path)
+        # Syncs that wait together share one commit of the file system's journal.
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+            list(pool.map(_sync, [*draft.path.rglob("*"), draft.path]))
         try:
             self._move_in(draft.path, self.root / bundle)
         except OSError as error:
@@ -262,10 +266,9 @@ def open_storage(location: str | Path) -> Storage:
     return DiskStorage(Path(text))
 
 
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
