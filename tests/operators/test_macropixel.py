@@ -104,6 +104,25 @@ def test_with_blur_the_data_step_cannot_overshoot_even_at_the_borders(psf):
     assert np.linalg.norm(matrix.reshape(216, -1), 2) <= 1.001
 
 
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(("side", "exposures"), [(2, 3), (2, 6), (4, 8), (7, 34)])
+def test_many_places_get_orthonormal_rows_that_span_their_masks(side, exposures, exact):
+    rng = np.random.default_rng(4)
+    masks = rng.integers(0, 2, (9, 15, exposures, side, side)).astype(np.float32)
+    weights = rng.uniform(0.5, 2, masks.shape[:3]) * (rng.random(masks.shape[:3]) > 0.05)
+
+    factored = orthogonalise(masks, (9, 15), weights=weights, exact=exact)
+
+    rows = factored.rows.reshape(9, 15, -1, side**2)
+    present = (masks * (weights > 0)[..., None, None]).reshape(9, 15, exposures, -1)
+    projector = np.linalg.pinv(present.astype(float), rcond=1e-9) @ present
+    np.testing.assert_allclose(rows.mT @ rows, projector, atol=1e-4)
+    if not exact:
+        noise = factored.mixing / np.maximum(weights, 1e-9)[:, :, None] @ factored.mixing.mT
+        expected = factored.noise_gain[..., None] * np.eye(rows.shape[2])
+        np.testing.assert_allclose(noise, expected, atol=1e-3)
+
+
 def test_torch_and_numpy_take_the_same_data_step():
     _, operator = sensing(PSF[0])
     target, damping = operator.forward(SCENE[None, ::-1].copy()), np.float32([0.1, 2])

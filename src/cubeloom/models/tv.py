@@ -10,16 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
-import numba
 import numpy as np
 
+from cubeloom.compiled import compiled
 from cubeloom.threads import parallel_map
 
 RELAXATION = np.float32(1.8)
 # Handing a thread fewer samples than this costs more than it saves.
 SAMPLES_A_THREAD = 1 << 18
-
-kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +128,7 @@ def mix_planes(matrix: np.ndarray, cube: np.ndarray, out: np.ndarray | None = No
     return out
 
 
-@kernel
+@compiled
 def _ascend(
     trial: np.ndarray,
     state: np.ndarray,
@@ -167,7 +165,7 @@ def _ascend(
                 dual[1, k, y, x] += RELAXATION * (shrink[k, x] * right[k, x] - dual[1, k, y, x])
 
 
-@kernel
+@compiled
 def _shrink_to_disc(squares: np.ndarray) -> None:
     """Replace squared lengths by the factors that bring each within 1."""
     one = np.float32(1)
@@ -176,7 +174,7 @@ def _shrink_to_disc(squares: np.ndarray) -> None:
             squares[k, x] = one / np.sqrt(max(one, squares[k, x]))
 
 
-@kernel
+@compiled
 def _shrink_to_ellipsoid(squares: np.ndarray, squared_weights: np.ndarray) -> None:
     """Replace squared lengths by the factors that bring each pixel's sum(squares / w^2) within 1.
 
@@ -203,7 +201,7 @@ def _shrink_to_ellipsoid(squares: np.ndarray, squared_weights: np.ndarray) -> No
             squares[k, x] = weight / (weight + t[x])
 
 
-@kernel
+@compiled
 def _descend(
     trial: np.ndarray, state: np.ndarray, dual: np.ndarray, step: np.float32, rows: tuple[int, int]
 ) -> float:

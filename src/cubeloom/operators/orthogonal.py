@@ -4,16 +4,17 @@ One eigendecomposition a place absorbs mirror levels, noise, repeated or dark ma
 readings, and serves every damping at once.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from cubeloom.operators import table
 from cubeloom.operators.optics import convolution_entries
+from cubeloom.operators.whitening import diagonalise, whiten
 from cubeloom.threads import parallel_map
 
-_RANK_TOLERANCE = 1e-6
-_ENTRIES_AT_ONCE = 2**16
+_ENTRIES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +27,15 @@ class OrthogonalMasks:
         Turns a place's exposures into its orthogonal readings.
     rows, noise_gain
         As in `Sensing`.
-    leverage : (..., reading, S, S) array
-        How much of each micro-pixel a reading pins down; it sums to one over the place.
+    seen : (..., reading, S, S) array
+        The rows through `blur_metric`. Times the rows, it is how much of each micro-pixel a
+        reading pins down.
     """
 
     mixing: np.ndarray
     rows: np.ndarray
     noise_gain: np.ndarray
-    leverage: np.ndarray
+    seen: np.ndarray
 
     def mix(self, exposures: np.ndarray) -> np.ndarray:
         """Map (plane, row, column, exposure), zero where lost, to (plane, row, column, reading)."""
@@ -62,46 +64,36 @@ def orthogonalise(
     places: tuple[int, int],
     psf: np.ndarray | None = None,
     weights: np.ndarray | None = None,
+    exact: bool = False,
 ) -> OrthogonalMasks:
     """Factor a (table_row, table_column, exposure, S, S) table for a scan of so many places.
 
     `weights` (row, column, exposure) are inverse variances near one, and zero for lost readings.
+    `exact` readings have no noise to keep independent, which saves time.
     """
-    side = masks.shape[-1]
-    flat = masks.reshape(*masks.shape[:3], -1).astype(np.float64)
-    seen = flat if psf is None else np.tensordot(flat, blur_metric(psf, side), 1)
-    gram = flat @ seen.swapaxes(-1, -2)
+    patterns, side = _Patterns.of(masks, psf, exact), masks.shape[-1]
     crowding = np.ones(places, np.float32) if psf is None else _crowding(psf, places, side)
+    entries = np.arange(len(patterns.flat)).reshape(masks.shape[:2])
     if weights is None and (crowding == 1).all():
-        mixing, noise_gain = _factor(gram, np.ones(gram.shape[:3]), side)
+        return OrthogonalMasks(*patterns.factor(entries))
+    everywhere = table.expand_table(entries, *places)
+    own = np.zeros(places, bool) if weights is None else (weights != 1).any(axis=-1)
+    if entries.size + 2 * own.sum() >= own.size:
+        parts = patterns.factor(everywhere, weights)
     else:
-        weights = np.ones((*places, masks.shape[2])) if weights is None else weights
-        own = (weights != 1).any(axis=-1)
-        shared = gram[:1, :1] if own.all() else gram
-        mixing, noise_gain = (
-            table.expand_table(part, *places)
-            for part in _factor(shared, np.ones(shared.shape[:3]), side)
-        )
-        row, column = np.nonzero(own)
-        mixing[own], noise_gain[own] = _factor(
-            gram[row % gram.shape[0], column % gram.shape[1]], weights[own], side
-        )
-
-    def mixed(patterns: np.ndarray) -> np.ndarray:
-        period = flat.shape[:2]
-        repeats = mixing.reshape(
-            -1, period[0], mixing.shape[1] // period[1], period[1], *mixing.shape[2:]
-        )
-        product: np.ndarray = repeats @ patterns.astype(np.float32)[:, None]
-        return product.reshape(*mixing.shape[:3], side, side)
-
-    rows = mixed(flat)
-    leverage = rows * (rows if psf is None else mixed(seen))
+        parts = [part[everywhere] for part in patterns.factor(entries.ravel())]
+        if weights is not None:
+            for part, values in zip(
+                parts, patterns.factor(everywhere[own], weights[own]), strict=True
+            ):
+                part[own] = values
+    mixing, rows, noise_gain, seen = parts
     edge = np.nonzero(crowding > 1)
     noise_gain[edge] /= crowding[edge][:, None]
     mixing[edge] /= np.sqrt(crowding[edge])[:, None, None]
     rows[edge] /= np.sqrt(crowding[edge])[:, None, None, None]
-    return OrthogonalMasks(mixing, rows, noise_gain, leverage)
+    seen[edge] *= np.sqrt(crowding[edge])[:, None, None, None]
+    return OrthogonalMasks(mixing, rows, noise_gain, seen)
 
 
 def _crowding(psf: np.ndarray, places: tuple[int, int], side: int) -> np.ndarray:
@@ -119,23 +111,67 @@ def _crowding(psf: np.ndarray, places: tuple[int, int], side: int) -> np.ndarray
     return np.outer(*factors)
 
 
-def _factor(gram: np.ndarray, weights: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mixing and the noise gains of (..., exposure, exposure) Gram matrices."""
-    *places, exposures = weights.shape
-    kept = min(exposures, side * side)
-    gram, weights = gram.reshape(-1, exposures, exposures), weights.reshape(-1, 1, exposures)
-    mixing = np.empty((len(gram), kept, exposures), np.float32)
-    noise_gain = np.empty((len(gram), kept), np.float32)
-    count = max(_ENTRIES_AT_ONCE // exposures**2, 1)
+@dataclass(frozen=True, eq=False)
+class _Patterns:
+    """A table's (entry, exposure, S * S) masks, those through `blur_metric`, and their products."""
 
-    def factor_some(first: int) -> None:
-        some = slice(first, first + count)
-        root = np.sqrt(weights[some], dtype=np.float64)
-        energy, vectors = np.linalg.eigh(gram[some] * root * root.swapaxes(1, 2))
-        energy, vectors = energy[:, -kept:], vectors[:, :, -kept:]
-        alive = energy > _RANK_TOLERANCE * np.maximum(energy[:, -1:], 1e-20)
-        noise_gain[some] = gain = np.divide(1, energy, out=np.zeros_like(energy), where=alive)
-        mixing[some] = np.sqrt(gain)[:, :, None] * vectors.swapaxes(1, 2) * root
+    flat: np.ndarray
+    seen: np.ndarray
+    gram: np.ndarray
+    exact: bool
 
-    parallel_map(factor_some, range(0, len(gram), count))
-    return mixing.reshape(*places, kept, exposures), noise_gain.reshape(*places, kept)
+    @classmethod
+    def of(cls, masks: np.ndarray, psf: np.ndarray | None, exact: bool) -> "_Patterns":
+        exposures, side = masks.shape[2:4]
+        flat = masks.reshape(-1, exposures, side * side).astype(np.float32, copy=False)
+        metric = None if psf is None else blur_metric(psf, side)
+        seen = flat if psf is None else np.empty_like(flat)
+        patterns = cls(flat, seen, np.empty((len(flat), exposures, exposures)), exact)
+
+        def multiply(some: slice) -> None:
+            precise = through = flat[some].astype(np.float64)
+            if metric is not None:
+                seen[some] = through = np.tensordot(precise, metric, 1)
+            # A copy, or NumPy takes a routine for symmetric products that is slow on small ones.
+            np.matmul(precise, through.swapaxes(1, 2).copy(), out=patterns.gram[some])
+
+        parallel_map(multiply, patterns._pieces(len(flat)))
+        return patterns
+
+    def factor(self, entries: np.ndarray, weights: np.ndarray | None = None) -> list[np.ndarray]:
+        """Return the fields of `OrthogonalMasks` for an array of entries' numbers."""
+        exposures, pixels = self.flat.shape[1:]
+        kept, side = min(exposures, pixels), math.isqrt(pixels)
+        mixing, rows, noise_gain = (
+            np.empty((entries.size, kept, *shape), np.float32)
+            for shape in [(exposures,), (pixels,), ()]
+        )
+        seen = rows if self.seen is self.flat else np.empty_like(rows)
+        weights = np.ones((entries.size, exposures)) if weights is None else weights
+        numbers, weights = entries.ravel(), weights.reshape(-1, 1, exposures)
+
+        def factor_some(some: slice) -> None:
+            root = np.sqrt(weights[some], dtype=np.float64)
+            gram = self.gram[numbers[some]] * root * root.swapaxes(1, 2)
+            whitening = (
+                whiten(gram) if self.exact and kept == exposures else diagonalise(gram, kept)
+            )
+            noise_gain[some] = np.einsum("pke,pke->pk", whitening, whitening)
+            np.multiply(whitening, root, out=mixing[some], casting="same_kind")
+            np.matmul(mixing[some], self.flat[numbers[some]], out=rows[some])
+            if seen is not rows:
+                np.matmul(mixing[some], self.seen[numbers[some]], out=seen[some])
+
+        parallel_map(factor_some, self._pieces(entries.size))
+        square = *entries.shape, kept, side, side
+        return [
+            mixing.reshape(*entries.shape, kept, exposures),
+            rows.reshape(square),
+            noise_gain.reshape(*entries.shape, kept),
+            seen.reshape(square),
+        ]
+
+    def _pieces(self, count: int) -> list[slice]:
+        """Cut so many entries into runs that fit in the cache."""
+        step = max(_ENTRIES_AT_ONCE // max(self.flat[0].size, self.gram[0].size), 1)
+        return [slice(first, first + step) for first in range(0, count, step)]

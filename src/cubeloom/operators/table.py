@@ -13,11 +13,13 @@ def fit_table(
     table: np.ndarray, rows: int, columns: int, origin: tuple[int, int] = (0, 0)
 ) -> np.ndarray:
     """Return the table for a window of places from `origin`, with periods that divide it."""
-    indices = [
-        (start + np.arange(count if count % period else period)) % period
-        for start, count, period in zip(origin, (rows, columns), table.shape, strict=False)
-    ]
-    return np.asarray(table.take(indices[0], 0).take(indices[1], 1))
+    for axis, (start, count) in enumerate(zip(origin, (rows, columns), strict=True)):
+        period = table.shape[axis]
+        if count % period or start % period:
+            table = table.take(
+                (start + np.arange(count if count % period else period)) % period, axis
+            )
+    return table
 
 
 def expand_table(table: np.ndarray, rows: int, columns: int) -> np.ndarray:

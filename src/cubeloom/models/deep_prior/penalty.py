@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from cubeloom.models.tv import SpectralTerm, kernel, mix_planes
+from cubeloom.compiled import compiled
+from cubeloom.models.tv import SpectralTerm, mix_planes
 
 # Rounds the corner of |grad| at zero, for a cube that peaks near 1.
 SOFTNESS = np.float32(0.005)
@@ -43,7 +44,7 @@ class Penalty:
         return mix_planes(self.metric.T, _joint_tv_gradient(mixed, self.costs))
 
 
-@kernel
+@compiled
 def _joint_tv_gradient(cube: np.ndarray, costs: np.ndarray) -> np.ndarray:
     planes, height, width = cube.shape
     gradient = np.zeros_like(cube)

@@ -32,8 +32,11 @@ _CACHED_MASK_BYTES = 6 << 20
 
 def along_scan(entries: np.ndarray, columns: int) -> np.ndarray:
     """Lay a table out for the kernels: one entry for every column, and that axis last."""
-    moved = np.ascontiguousarray(np.moveaxis(entries, 1, -1), np.float32)
-    return moved if moved.shape[-1] == columns else np.tile(moved, columns // moved.shape[-1])
+    table_rows, period, *each = entries.shape
+    moved = kernels.transpose_lines(
+        np.ascontiguousarray(entries, np.float32).reshape(table_rows, period, -1), columns
+    )
+    return moved.reshape(table_rows, *each, columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +68,15 @@ class SharedOperator:
 
     def resolution(self, damping: np.ndarray) -> np.ndarray:
         """Return how much of each (plane, y, x) sample the readings pin down, 0 to about 1."""
-        leverage, (height, width) = self.masks.leverage, self.shape
+        rows, seen, (height, width) = self.masks.rows, self.masks.seen, self.shape
         gains = self._unblurred.gains(damping.astype(np.float32))
-        places = table.multiply(gains, leverage.reshape(*leverage.shape[:3], -1))
-        period = table.scatter_image(places[None], len(leverage) * self.side, self.side)[0]
+        places = np.stack(
+            [
+                table.multiply(gain, (row * lit).reshape(*row.shape[:2], -1))
+                for gain, row, lit in zip(gains, rows, seen, strict=True)
+            ]
+        )
+        period = table.scatter_image(places[None], len(rows) * self.side, self.side)[0]
         return np.tile(period, (height // period.shape[1], width // period.shape[2]))
 
     def solve(

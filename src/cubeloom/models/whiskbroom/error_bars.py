@@ -10,9 +10,9 @@ from functools import cache
 
 import numpy as np
 
+from cubeloom.compiled import compiled
 from cubeloom.models.networks.shipped import WEIGHTS
 from cubeloom.models.whiskbroom.filters import BandedFilter
-from cubeloom.models.whiskbroom.kernels import compiled
 from cubeloom.models.whiskbroom.observation import Observation
 from cubeloom.models.whiskbroom.problem import Problem
 from cubeloom.models.whiskbroom.smooth import START_ERROR

@@ -1,9 +1,22 @@
 """Compiled inner loops. Each runs along the scan line, so that it vectorises for any S and m."""
 
 import numpy as np
-from numba import njit
 
-compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+from cubeloom.compiled import compiled
+
+
+@compiled
+def transpose_lines(entries: np.ndarray, columns: int) -> np.ndarray:
+    """Map (line, table_column, item) to (line, item, column), in strips that stay in the cache."""
+    lines, period, items = entries.shape
+    out = np.empty((lines, items, columns), np.float32)
+    for line in range(lines):
+        for first in range(0, items, 16):
+            for column in range(columns):
+                entry = entries[line, column % period]
+                for item in range(first, min(first + 16, items)):
+                    out[line, item, column] = entry[item]
+    return out
 
 
 @compiled

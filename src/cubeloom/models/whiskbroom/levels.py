@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubeloom.models.whiskbroom.kernels import compiled
+from cubeloom.compiled import compiled
 from cubeloom.threads import parallel_map
 
 

@@ -16,8 +16,10 @@ def predict(observation: Observation, scene: np.ndarray) -> np.ndarray:
     masks = observation.masks
     lines = None
     if side <= LARGEST_FUSED_SIDE:
-        leaks = [np.ones_like(masks[:, :, :1])] if optics.alpha.any() else []
-        lines = along_scan(np.concatenate([masks, *leaks], axis=2), columns)
+        if optics.alpha.any():  # one more exposure, all on, gives what leaks
+            lines = along_scan(np.insert(masks, masks.shape[2], 1, axis=2), columns)
+        else:
+            lines = along_scan(masks, columns)
     readings = np.empty(observation.readings.shape, np.float32)
 
     def read_band(band: int) -> None:

@@ -43,10 +43,13 @@ class Problem:
     @cached_property
     def operator(self) -> SharedOperator:
         common = self.group.common
-        masks = ((self.observation.masks + common.alpha) * common.throughput).astype(np.float32)
+        masks = self.observation.masks + np.float32(common.alpha.item())
+        masks *= common.throughput.astype(np.float32)
         psf = common.psf[0] if common.psf.size > 1 else None
         return SharedOperator(
-            orthogonalise(masks, self.observation.places, psf, self._weights()),
+            orthogonalise(
+                masks, self.observation.places, psf, self._weights(), not self.group.noise.any()
+            ),
             psf,
             self.observation.shape[1:],
         )
