@@ -289,3 +289,19 @@ def test_radiance_units_get_the_spelling_that_temperatures_need():
     given = whiskbroom().assign_attrs(units="[W/m2/sr/um]")
 
     assert read_measurements(given).units == "W m-2 sr-1 um-1"
+
+
+def test_a_dict_of_arrays_reads_as_its_file_does(tmp_path):
+    from scipy.io import loadmat
+
+    write_measurements(whiskbroom(), tmp_path / "bench.mat")
+
+    from_dict = read_measurements(loadmat(tmp_path / "bench.mat"))
+
+    xr.testing.assert_equal(from_dict, read_measurements(tmp_path / "bench.mat"))
+    assert "unused_variables" not in from_dict.attrs
+
+
+def test_a_bare_array_is_refused_with_what_to_give_instead():
+    with pytest.raises(InputError, match="a dict of named arrays"):
+        read_measurements(np.ones((4, 5, 6)))

@@ -44,7 +44,11 @@ def test_gaps_and_padding_are_left_out(pair):
     padded = np.pad(estimate, [(0, 0), (0, 2), (0, 3)], constant_values=1e6)
     padded[:, :100] = np.nan
 
-    whole = score(scene(padded), scene(truth), peak=50)
+    whole = score(
+        scene(padded).to_dataset(name="radiance").assign_attrs(macro_pixel_side=4),
+        scene(truth),
+        peak=50,
+    )
 
     part = score(scene(estimate[:, 100:]), scene(truth[:, 100:]), peak=50)
     assert whole.compared == pytest.approx(430 / 530)
@@ -56,6 +60,8 @@ def test_gaps_and_padding_are_left_out(pair):
     ("other", "cause"),
     [
         (scene(np.ones((3, 9, 8))), "has shape"),
+        (scene(np.ones((3, 6, 9))), "has shape"),
+        (scene(np.ones((3, 8, 8))), "has shape"),
         (scene(np.ones((3, 8, 9)), (450, 560, 650)), "550 nm, against 560 nm"),
         (scene(np.ones((3, 8, 9)), units="K"), "is in W, against K"),
         (scene(np.full((3, 8, 9), np.nan)), "no pixel has data"),

@@ -19,8 +19,9 @@ from cubeloom.errors import CubeloomError, InputError, require
 from cubeloom.formats.lazy import Reader
 from cubeloom.formats.outputs import is_zarr
 
-Source = str | os.PathLike[str] | xr.Dataset
+Source = str | os.PathLike[str] | xr.Dataset | Mapping[str, Any]
 
+_MAPPING = "the dict"
 _MAGIC = {
     "npz": (b"PK\x03\x04",),
     "mat": (b"MATLAB ",),
@@ -73,10 +74,20 @@ def reading(name: object) -> Iterator[None]:
 
 @contextmanager
 def open_container(source: Source) -> Iterator[Container]:
-    """Open a file, or view a Dataset as one."""
+    """Open a file, or view a Dataset or named arrays as one."""
     if isinstance(source, xr.Dataset):
         yield _from_dataset(str(source.attrs.get("source", "the Dataset")), source)
         return
+    if isinstance(source, Mapping):
+        with reading(_MAPPING):
+            container = _from_mapping(source)
+        yield container
+        return
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"a {type(source).__name__}: does not say which array is which. "
+            "Give a file's path, an xarray Dataset, or a dict of named arrays."
+        )
     path = Path(source)
     with ExitStack() as stack:
         with reading(path):
@@ -186,6 +197,12 @@ def _from_dataset(name: str, dataset: xr.Dataset) -> Container:
 
     arrays = {str(key): stored(str(key), value) for key, value in dataset.variables.items()}
     return Container(name, arrays, dict(dataset.attrs))
+
+
+def _from_mapping(arrays: Mapping[str, Any]) -> Container:
+    """As `numpy.load` and `scipy.io.loadmat` return them; the latter adds `__header__` and such."""
+    named = {name: np.asarray(arrays[name]) for name in arrays if not name.startswith("__")}
+    return Container(_MAPPING, {name: Stored(a.shape, a.__getitem__) for name, a in named.items()})
 
 
 def _open_geotiff(path: Path, stack: ExitStack) -> Container:

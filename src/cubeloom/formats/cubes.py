@@ -17,7 +17,7 @@ from cubeloom.formats.geolocation import GRID_MAPPING, NOMINAL, Pointing
 from cubeloom.formats.limits import check_cube_size
 from cubeloom.formats.measurements import cube_shape
 from cubeloom.formats.planck import RADIANCE_UNITS
-from cubeloom.formats.scenes import CUBE_AXES
+from cubeloom.formats.scenes import CUBE_AXES, SIDE_ATTR
 from cubeloom.formats.stores import plain_attrs, save_zarr, zarr_codecs
 
 Layers = Mapping[str, NDArray[Any]]
@@ -69,13 +69,15 @@ def new_cube(
         name: _carried(name, measurements) for name in _band_coordinates(measurements)
     }
     carried = {k: v for k, v in measurements.attrs.items() if k not in ("units", "source")}
-    own = {
+    own: dict[str, Any] = {
         "Conventions": "CF-1.11",
         "title": "Image cube reconstructed from compressive measurements",
         "source": f"cubeloom {__version__}",
         "history": f"Reconstructed by cubeloom {__version__}",
         "software_version": __version__,
     }
+    if side := measurements.sizes.get("micro_y"):
+        own[SIDE_ATTR] = side
     if pointing := Pointing.from_attrs(measurements.attrs):
         coords |= pointing.coordinates(*cube_shape(measurements)[1:])
         per_band[GRID_MAPPING] = pointing.grid_mapping()

@@ -99,7 +99,7 @@ def read_measurements(source: Source) -> xr.Dataset:
         attrs = _read_attrs(container, data_name)
     if unused:
         attrs["unused_variables"] = ", ".join(unused)
-    if not isinstance(source, xr.Dataset):
+    if not isinstance(source, Mapping):
         attrs["input_sha256"] = content_sha256(Path(source))
     coords = {"wavelength_nm": variables.pop("wavelength_nm")} if "wavelength_nm" in arrays else {}
     measurements = xr.Dataset(variables, coords, attrs)

@@ -17,6 +17,7 @@ from cubeloom.formats.values import Array, as_samples, check_sizes, placed_varia
 from cubeloom.formats.wavelengths import from_band_tags, in_nanometres, sorted_by_wavelength
 
 CUBE_AXES = ("band", "y", "x")
+SIDE_ATTR = "macro_pixel_side"
 
 _CUBE_NAMES = ("cube", "radiance")
 _FORMS: dict[str, list[Axes]] = {
@@ -57,6 +58,8 @@ def read_scene(source: Source, *, need_wavelengths: bool = True) -> xr.DataArray
         if cube.axes and "y" in held and _runs_north(container, cube.axes[held.index("y")]):
             scene = scene.isel(y=slice(None, None, -1))
         scene.attrs["source"] = name
+        if side := scalar(container, SIDE_ATTR):
+            scene.attrs[SIDE_ATTR] = int(side)
         if units := cube.attrs.get("units") or scalar(container, "units"):
             scene.attrs["units"] = standard_units(units)
     return sorted_by_wavelength(scene.rename("radiance"))

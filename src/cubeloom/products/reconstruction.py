@@ -33,7 +33,7 @@ def reconstruct(
     store: str | PathLike[str] | None = None,
     attrs: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
-    """Reconstruct a measurement file or Dataset as a cube with error bars, flags and metrics.
+    """Reconstruct a measurement file, Dataset or dict of arrays as a cube with its quality layers.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ def reconstruct(
     prior
         Settings of the deep prior.
     tile_places
-        The side of a tile in macro-pixels, an even number. Smaller tiles need less memory.
+        The side of a tile in macro-pixels. Smaller tiles need less memory.
     store
         A new zarr store. The cube is streamed into it and returned lazily, so it may exceed memory.
     attrs

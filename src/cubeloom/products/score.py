@@ -10,8 +10,7 @@ from scipy import ndimage
 
 from cubeloom.errors import InputError
 from cubeloom.formats.containers import Source
-from cubeloom.formats.limits import MAX_SIDE
-from cubeloom.formats.scenes import read_scene
+from cubeloom.formats.scenes import SIDE_ATTR, read_scene
 
 Floats = NDArray[np.float64]
 Cube = NDArray[Any] | xr.Variable | xr.DataArray  # (band, y, x), possibly lazy
@@ -157,13 +156,11 @@ def _as_scene(data: Source | xr.DataArray) -> xr.DataArray:
 
 
 def _check_comparable(estimate: xr.DataArray, truth: xr.DataArray) -> None:
-    padded = any(
-        estimate.shape[1:] == tuple(-(-length // side) * side for length in truth.shape[1:])
-        for side in range(1, MAX_SIDE + 1)
-    )
+    side = estimate.attrs.get(SIDE_ATTR, 1)
+    padded = tuple(-(-length // side) * side for length in truth.shape[1:])
     ours, theirs = (scene.coords.get("wavelength_nm") for scene in (estimate, truth))
     units = [scene.attrs.get("units", "1") for scene in (estimate, truth)]
-    if len(estimate) != len(truth) or not padded:
+    if len(estimate) != len(truth) or estimate.shape[1:] not in (truth.shape[1:], padded):
         difference = f"has shape {estimate.shape}, against {truth.shape}"
     elif ours is not None and theirs is not None and not np.allclose(ours, theirs, atol=1):
         band = np.argmax(abs(ours.values - theirs.values))

@@ -113,7 +113,7 @@ def read_training_scenes(
 
 
 def _cube(path: Path, instrument: Instrument | None) -> np.ndarray:
-    scene = read_scene(path)
+    scene = read_scene(path, need_wavelengths=instrument is not None)
     if instrument:
         cube = to_radiance(scene, instrument)[0][_trained_bands(instrument)]
     else:
