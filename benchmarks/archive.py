@@ -212,7 +212,7 @@ def delivery(folder: Path, options: argparse.Namespace) -> None:
     with (folder / "pass.bin").open("wb") as file:
         while (size_mb := file.tell() / 1e6) < options.delivery_mb:
             start = FIRST_START + timedelta(hours=size_mb)
-            simulate(radiance, archive.instrument, folder / "one.bin", start=start)
+            simulate(radiance, archive.instrument, folder / "one.bin", start=start, overwrite=True)
             file.write((folder / "one.bin").read_bytes())
     script = (
         "import sys; from cubeloom.flows.ingest import ingest\n"

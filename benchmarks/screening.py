@@ -43,7 +43,7 @@ KEY = MaskKey(bytes(range(32)))
 def acquire(
     scene: xr.DataArray, instrument: Instrument, masks: Masks, folder: Path
 ) -> tuple[Simulation, Granule]:
-    run = simulate(scene, instrument, folder / "packets", masks=masks, start=START)
+    run = simulate(scene, instrument, folder / "packets", masks=masks, start=START, overwrite=True)
     with read_delivery(folder / "packets", instrument) as delivery:
         return run, delivery.merge(run.acquisition, folder / f"{run.acquisition.id}.zarr")
 

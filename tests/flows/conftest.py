@@ -61,7 +61,7 @@ class Station:
     def packets(self, day=1, **options):
         """A granule's packets, one by one."""
         path, start = self.folder / "simulated.bin", datetime(2026, 3, day, tzinfo=UTC)
-        simulate(tiny_scene(), TINY, path, **{"start": start, **options})
+        simulate(tiny_scene(), TINY, path, overwrite=True, **{"start": start, **options})
         data, packets = path.read_bytes(), []
         while data:
             size = 7 + int.from_bytes(data[4:6])

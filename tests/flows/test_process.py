@@ -202,15 +202,18 @@ def test_a_failing_granule_stops_no_other_and_is_tried_a_bounded_number_of_times
     assert station.process(retry=True).made == 1
 
 
-def test_a_corrected_cassi_file_is_the_next_revision_of_its_granule(station, cli):
-    for seed in (1, 2):
-        output = station.root / "inbox" / "bench 7.npz"
-        scene = station.scene_file()
-        assert cli("simulate", station.root, scene, "-o", output, "--cassi", "--seed", seed)[0] == 0
-        assert station.process().made == 1
+def test_a_file_of_the_same_name_is_a_revision_only_if_it_has_the_same_time(station, cli):
+    output, scene, printed = station.root / "inbox" / "bench 7.npz", station.scene_file(), []
+    for seed, day in enumerate(["2026-03-01", "2026-03-01", "2026-03-02"]):
+        options = "--cassi", "--seed", seed, "--start", day
+        assert cli("simulate", station.root, scene, "-o", output, *options)[0] == 0
+        printed.append(cli("process", station.root, "--direct")[1])
 
-    [granule] = station.granules()
-    assert (granule["id"], granule["state"], granule["revision"]) == ("bench_7", "complete", 2)
+    assert [(each["id"], each["state"], each["revision"]) for each in station.granules()] == [
+        ("20260301T000000Z_bench_7", "complete", 2),
+        ("20260302T000000Z_bench_7", "complete", 1),
+    ]
+    assert ["supersedes revision 1" in text for text in printed] == [False, True, False]
     assert station.cube().radiance.shape == (3, 20, 24)
     assert station.cube().attrs["input_sha256"] in station.archive.deliveries.names()
 

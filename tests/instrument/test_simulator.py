@@ -8,6 +8,7 @@ from cubeloom.errors import InputError
 from cubeloom.formats import lazy
 from cubeloom.formats.measurements import ReadingFlag, read_measurements
 from cubeloom.formats.planck import RADIANCE_UNITS, brightness_temperature
+from cubeloom.formats.scenes import read_scene
 from cubeloom.instrument import simulator
 from cubeloom.instrument.calibration import Uncertainty, nominal_calibration
 from cubeloom.instrument.description import DEFAULT_BANDS, Band, Instrument
@@ -30,7 +31,9 @@ def acquire(tmp_path, ingest):
 
     def run(scene, instrument, masks=None, keep=slice(None), **options):
         masks, path = masks or instrument_masks(instrument), tmp_path / "packets"
-        simulation = simulate(scene, instrument, path, masks=masks, start=START, **options)
+        simulation = simulate(
+            scene, instrument, path, masks=masks, start=START, overwrite=True, **options
+        )
         granule, _ = ingest(path.read_bytes()[keep], instrument)
         calibration = options.get("calibration") or nominal_calibration(instrument)
         return simulation, calibrate(granule, instrument, calibration, masks)
@@ -224,3 +227,12 @@ def test_no_data_is_filled_and_noted(make_scene):
 def test_a_wrong_fire_is_refused(make_scene, text):
     with pytest.raises(InputError, match="fire"):
         to_radiance(make_scene(), Instrument(), [Fire.parse(text)])
+
+
+def test_packets_replace_no_file_unasked(tmp_path, sample_scene_file):
+    (tmp_path / "pass.bin").write_bytes(b"a real pass")
+
+    with pytest.raises(InputError, match="already exists"):
+        simulate(read_scene(sample_scene_file)[:, :8, :8], Instrument(), tmp_path / "pass.bin")
+
+    assert (tmp_path / "pass.bin").read_bytes() == b"a real pass"

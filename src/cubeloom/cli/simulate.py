@@ -82,7 +82,7 @@ def simulate(
     """Write what the instrument would send down for a scene."""
     from cubeloom.archive.archive import Archive
     from cubeloom.archive.times import format_time, now, parse_time
-    from cubeloom.formats.outputs import check_output, staged_output
+    from cubeloom.formats.outputs import check_output
     from cubeloom.formats.scenes import read_scene
     from cubeloom.instrument.calibration import load_calibration
 
@@ -107,10 +107,14 @@ def simulate(
     if scene is None:
         from cubeloom.instrument.sequence import simulate_sequence
 
-        with staged_output(output, overwrite) as staged:
-            sequence = simulate_sequence(
-                opened.instrument, staged, truth=calibration, start=began, seed=seed
-            )
+        sequence = simulate_sequence(
+            opened.instrument,
+            output,
+            truth=calibration,
+            start=began,
+            seed=seed,
+            overwrite=overwrite,
+        )
         print(f"Wrote {output}: calibration sequence {sequence.id}.")
     elif cassi:
         from cubeloom.formats.measurements import write_measurements
@@ -127,18 +131,18 @@ def simulate(
         from cubeloom.instrument import simulator
         from cubeloom.instrument.scene import Fire
 
-        with staged_output(output, overwrite) as staged:
-            simulation = simulator.simulate(
-                read_scene(scene),
-                opened.instrument,
-                staged,
-                calibration=calibration,
-                masks=_masks(opened, masks, key),
-                start=began,
-                seed=seed,
-                fires=[Fire.parse(text) for text in fire or ()],
-                faults=simulator.MirrorFaults(jitter=jitter, stuck=stuck),
-            )
+        simulation = simulator.simulate(
+            read_scene(scene),
+            opened.instrument,
+            output,
+            calibration=calibration,
+            masks=_masks(opened, masks, key),
+            start=began,
+            seed=seed,
+            fires=[Fire.parse(text) for text in fire or ()],
+            faults=simulator.MirrorFaults(jitter=jitter, stuck=stuck),
+            overwrite=overwrite,
+        )
         for note in simulation.notes:
             print(f"note: {note}")
         print(

@@ -125,7 +125,7 @@ class _Packets:
 
 
 class _MeasurementFile:
-    """A whole granule, named by its `granule_id` attribute or else by the file.
+    """A whole granule, named by its `granule_id` attribute, or else by the file and its time.
 
     A later file of the same granule takes the earlier one's place, as the next revision.
     """
@@ -134,13 +134,17 @@ class _MeasurementFile:
 
     def __init__(self, measurements: "xr.Dataset", sha256: str, delivery: Delivery) -> None:
         self.measurements, self.sha256, self.delivery = measurements, sha256, delivery
-        name = str(measurements.attrs.get("granule_id") or Path(delivery.file_name).stem)
+        stated = measurements.attrs.get("time_coverage_start")
+        self.start = parse_time(
+            str(stated or delivery.received), f"{delivery.file_name}: time_coverage_start"
+        )
+        # A bench that writes scan.mat every day makes a granule a day.
+        when = f"{self.start:%Y%m%dT%H%M%SZ}_" if stated else ""
+        name = str(measurements.attrs.get("granule_id") or when + Path(delivery.file_name).stem)
         safe = re.sub(r"[^\w.+-]", "_", name).lstrip(".-").encode()[:MAX_ID_BYTES]
         self.granule_id = safe.decode(errors="ignore") or sha256[:16]
         if TELEMETRY_ID.fullmatch(self.granule_id):
             self.granule_id += "-file"
-        start = measurements.attrs.get("time_coverage_start", delivery.received)
-        self.start = parse_time(str(start), f"{delivery.file_name}: time_coverage_start")
 
     def merge(
         self,

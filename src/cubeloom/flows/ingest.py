@@ -105,8 +105,18 @@ def _take(archive: Archive, sha256: str, delivery: Delivery) -> tuple[Result, st
         alarms = alarm_alerts(archive.alarms(sha256), archive.instrument, sha256)
     except Exception as error:
         return "failed", describe(error)
-    contents = receipt.account.describe() if receipt.account else "a measurement file"
+    contents = receipt.account.describe() if receipt.account else _describe_file(receipt)
     return "ingested", "; ".join([contents, *(alert.message.rstrip(".") for alert in alarms)])
+
+
+def _describe_file(receipt: Receipt) -> str:
+    ((granule_id, revision),) = receipt.granules.items()
+    if revision == 1:
+        return "a measurement file"
+    return (
+        f"a measurement file that supersedes revision {revision - 1} of {granule_id} "
+        "(if it is another scene, give it its own name, time or `granule_id`)"
+    )
 
 
 def _merge_all(archive: Archive, sha256: str, delivery: Delivery) -> Receipt:

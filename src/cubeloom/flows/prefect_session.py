@@ -31,16 +31,10 @@ def prefect_session() -> Iterator[None]:
     for name, value in (SERVER_DEFAULTS | _QUIET).items():
         os.environ.setdefault(name, value)
 
-    from prefect import get_client
     from prefect.settings import PREFECT_API_URL, PREFECT_HOME, temporary_settings
 
     if url := PREFECT_API_URL.value():
-        with get_client(sync_client=True) as client:
-            if error := client.api_healthcheck():
-                raise InputError(
-                    f"PREFECT_API_URL: no Prefect server answers at {url} ({error}). "
-                    "Start it, or run with --direct."
-                )
+        check_server(url, "run with --direct")
         yield
         return
 
@@ -59,6 +53,18 @@ def prefect_session() -> Iterator[None]:
             raise CubeloomError(f"{error} Run with --direct, or set PREFECT_API_URL.") from error
     with temporary_settings({PREFECT_API_URL: server.api_url}):
         yield
+
+
+def check_server(url: str, otherwise: str) -> None:
+    """Refuse a configured server that does not answer; `otherwise` is the way to do without it."""
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise InputError(
+                f"PREFECT_API_URL: no Prefect server answers at {url} ({error}). "
+                f"Start it, or {otherwise}."
+            )
 
 
 def result_of(state: "State[Any]", expected: type[T]) -> T:

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 NEW_DATA_LOCK = "new-data"
 ELSEWHERE = "another run has made it, or is making it"
 KILLED = "the run was killed while making it, perhaps for lack of memory"
-PICTURES = ("quicklook", "coverage", "uncertainty")
 
 
 class HeldError(CubeloomError):
@@ -87,7 +86,7 @@ def remake_product(location: str, order: Order) -> Outcome:
 def write_product(archive: Archive, order: Order, draft: Draft) -> Product:
     """Write the cube, its pictures and its STAC item into a draft."""
     from cubeloom.flows.figures import per_band, saturated_fraction
-    from cubeloom.products.quicklook import write_quicklooks
+    from cubeloom.products.quicklook import FILE_NAMES, write_quicklooks
     from cubeloom.products.reconstruction import reconstruct
     from cubeloom.products.stac import stac_item
 
@@ -121,7 +120,7 @@ def write_product(archive: Archive, order: Order, draft: Draft) -> Product:
     item = stac_item(
         cube,
         order.name,
-        assets={"cube": CUBE_STORE} | {picture: f"{picture}.png" for picture in PICTURES},
+        assets={"cube": CUBE_STORE} | {Path(name).stem: name for name in FILE_NAMES.values()},
         root_href=posixpath.relpath(CATALOGUE_FILE, archive.products.folder_of(order.name, draft)),
         fallback_time=granule.start,
     )

@@ -16,10 +16,11 @@ from prefect.states import Cancelled
 
 from cubeloom.archive.archive import Archive
 from cubeloom.archive.times import now
-from cubeloom.errors import CubeloomError, InputError
+from cubeloom.errors import CubeloomError
 from cubeloom.flows import cluster
 from cubeloom.flows.deployments import Deployment, deployments_of
 from cubeloom.flows.orchestration import process_flow, reprocess_flow
+from cubeloom.flows.prefect_session import check_server
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -57,12 +58,7 @@ def _server(port: int) -> Iterator[str]:
         with local_server(port) as address:
             yield address
         return
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise InputError(
-                f"PREFECT_API_URL: no Prefect server answers at {settings.api.url} ({error}). "
-                "Start it, or unset the variable to have one started here."
-            )
+    check_server(settings.api.url, "unset the variable to have one started here")
     yield settings.ui_url or settings.api.url
 
 

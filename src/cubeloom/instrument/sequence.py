@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cubeloom.errors import InputError
+from cubeloom.formats.outputs import staged_output
 from cubeloom.instrument.acquisition import Acquisition, new_acquisition
 from cubeloom.instrument.calibration import Calibration, nominal_calibration
 from cubeloom.instrument.description import Instrument
@@ -157,7 +158,13 @@ def true_readings(plan: SequencePlan, truth: Calibration) -> np.ndarray:
 
 
 def simulate_sequence(
-    instrument: Instrument, output: Path, *, truth: Calibration | None, start: datetime, seed: int
+    instrument: Instrument,
+    output: Path,
+    *,
+    truth: Calibration | None,
+    start: datetime,
+    seed: int,
+    overwrite: bool = False,
 ) -> Acquisition:
     """Write a calibration sequence's packets. Without `truth` the instrument is as designed."""
     truth, plan = truth or nominal_calibration(instrument), SequencePlan.of(instrument)
@@ -173,7 +180,7 @@ def simulate_sequence(
     )
     readings, rng = true_readings(plan, truth)[plan.line], np.random.default_rng(seed)
     packetiser = Packetiser(instrument, acquisition)
-    with output.open("wb") as file:
+    with staged_output(output, overwrite) as staged, staged.open("wb") as file:
         for row in range(LINES):
             file.write(packetiser.line(row, digitise(readings, truth, instrument, rng)))
     return acquisition

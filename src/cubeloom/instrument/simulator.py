@@ -75,6 +75,7 @@ def simulate(
     seed: int = 0,
     fires: Sequence[Fire] = (),
     faults: MirrorFaults = NO_FAULTS,
+    overwrite: bool = False,
 ) -> Simulation:
     """Write a new granule's packets, alarms first. `calibration` is the instrument's true state."""
     calibration = calibration or nominal_calibration(instrument)
@@ -110,7 +111,7 @@ def simulate(
     )
     urgent = bytearray()
     with (
-        staged_output(output, overwrite=True) as staged,
+        staged_output(output, overwrite) as staged,
         tempfile.TemporaryFile(dir=staged.parent) as queue,
         staged.open("wb") as file,
     ):
