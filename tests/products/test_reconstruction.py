@@ -288,7 +288,7 @@ def test_a_streamed_cube_equals_the_one_in_memory(farmland, measure, tmp_path):
         {"device": "tpu"},
         {"noise_std": -1},
         {"noise_std": "loud"},
-        {"tile_places": 3},
+        {"tile_places": 0},
     ],
 )
 def test_a_bad_argument_is_named(farmland, measure, arguments):

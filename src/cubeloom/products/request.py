@@ -31,8 +31,8 @@ class Request:
             ("noise_std", is_level or noise in (None, "auto"), "a number, zero or more, or auto"),
             (
                 "tile_places",
-                tile is None or (tile > 0 and tile % 2 == 0),
-                "an even number, 2 or more",
+                tile is None or tile > 0,
+                "a whole number, 1 or more",
             ),
         ]:
             if not valid:

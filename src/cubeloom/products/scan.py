@@ -14,7 +14,7 @@ from cubeloom.models.whiskbroom.observation import Observation, Optics
 from cubeloom.operators import table
 
 _TILE_PIXELS = 512
-_HALO_PIXELS = 24
+_HALO_PIXELS, _BLUR_IN_HALO = 32, 6
 _TILE_ENTRIES = 2**26
 _HOPELESS_NOISE = 100
 _SAMPLE_PIXELS, _SAMPLED_WINDOWS = 256, 8
@@ -85,21 +85,21 @@ class Scan:
         self._whole = window if whole else None
         return window
 
-    def tile_places(self) -> int:
+    def tile_places(self, asked: int | None = None) -> int:
         """Return the side of a tile in macro-pixels: smaller where bands or exposures are many."""
         pixels = min(_TILE_PIXELS, math.isqrt(_TILE_ENTRIES // max(4 * self.bands, self.exposures)))
-        return max(math.ceil(pixels / self.side / 2) * 2, 2)
+        return self._aligned(asked or pixels / self.side)
 
     def tiles(self, size: int) -> list[Tile]:
-        """Cover the scan with tiles of `size` places; even, since ista-cube pairs up pixels."""
+        """Cover the scan with tiles of `size` places."""
         # Three places show how wide a gap is; large macro-pixels make do with two.
-        reach = _HALO_PIXELS + max(self.optics.psf.shape[1:]) // 2
-        halo = 2 * math.ceil(max(reach / self.side, 2) / 2)
+        reach = _HALO_PIXELS + max(max(self.optics.psf.shape[1:]) // 2 - _BLUR_IN_HALO, 0)
+        halo = max(math.ceil(reach / self.side), 2)
         rows, columns = (
             [
                 (
                     slice(start, min(start + size, count)),
-                    slice(max(start - halo, 0), min(start + size + halo, count)),
+                    slice(max(start - self._aligned(halo), 0), min(start + size + halo, count)),
                 )
                 for start in range(0, count, size)
             ]
@@ -123,6 +123,11 @@ class Scan:
                 "differences of two exposures, give those two with their own masks."
             )
         return samples
+
+    def _aligned(self, places: float) -> int:
+        """Round up, so that all windows share ista-cube's grid of 4 x 4 micro-pixels."""
+        step = math.lcm(self.side, 4) // self.side
+        return step * math.ceil(places / step)
 
     def _samples(self) -> list[Observation]:
         size = max(min(_SAMPLE_PIXELS // self.side, self.tile_places() // 2), 2)

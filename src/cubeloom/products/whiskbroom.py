@@ -76,7 +76,7 @@ def _reconstruct(
     # The deep prior is too slow for trials, and learns from the whole scene, so it has one tile.
     is_deep = isinstance(method, DeepPrior)
     judged = TotalVariation() if is_deep else method
-    size = max(scan.places) if is_deep else request.tile_places or scan.tile_places()
+    size = max(scan.places) if is_deep else scan.tile_places(request.tile_places)
 
     # Whatever is global is fixed here, or tiles would show.
     noise_model = _settle_noise(scan, request.noise_std, judged)
