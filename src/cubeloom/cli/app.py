@@ -1,5 +1,6 @@
 """The `cubeloom` command: every module here that defines `commands` adds to it."""
 
+import atexit
 import gc
 import pkgutil
 import sys
@@ -31,6 +32,7 @@ def _root(
 def main() -> None:
     """Run the command; bad input is one message and exit status 2."""
     gc.set_threshold(100_000)  # imports and long listings make many objects and few cycles
+    atexit.register(gc.freeze)  # or the exit spends half a second on collecting the libraries
     try:
         app(prog_name="cubeloom")
     except (CubeloomError, OSError) as error:
