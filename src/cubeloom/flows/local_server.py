@@ -1,4 +1,4 @@
-"""A Prefect server with its UI, in a thread of this process, so that it cannot outlive it."""
+"""A Prefect server in a thread of this process, so that it cannot outlive it."""
 
 import socket
 import threading
@@ -9,6 +9,8 @@ from typing import Any
 
 import uvicorn
 from prefect import settings
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.server.api.server import create_app
 
 from cubeloom.archive.workspace import Workspace
@@ -18,8 +20,11 @@ HOST = "127.0.0.1"
 
 
 @contextmanager
-def local_server(port: int) -> Iterator[str]:
-    """Serve on loopback and point Prefect's clients there; yield the UI's address."""
+def local_server(port: int, one_run: bool = False) -> Iterator[str]:
+    """Serve on loopback and point Prefect's clients there; yield the address.
+
+    A server for `one_run` has no UI and starts no scheduled run.
+    """
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -43,7 +48,9 @@ def local_server(port: int) -> Iterator[str]:
     }
     with listener, settings.temporary_settings(ours, set_defaults=defaults):
         config = uvicorn.Config(
-            create_app(final=True), log_level="warning", timeout_graceful_shutdown=5
+            create_app(ephemeral=one_run, final=True),
+            log_level="warning",
+            timeout_graceful_shutdown=5,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(
@@ -62,5 +69,8 @@ def local_server(port: int) -> Iterator[str]:
         try:
             yield address
         finally:
+            # What the clients have queued would otherwise be sent at exit, to nobody.
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
             server.should_exit = True
             thread.join(20)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cubeloom.errors import CubeloomError, InputError
+from cubeloom.errors import InputError
 
 if TYPE_CHECKING:
     from prefect.client.schemas.objects import State
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SERVER_DEFAULTS = {
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "300",
     # With the defaults, a short-lived server stops before it has recorded the tasks.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "500",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
@@ -31,27 +30,18 @@ def prefect_session() -> Iterator[None]:
     for name, value in (SERVER_DEFAULTS | _QUIET).items():
         os.environ.setdefault(name, value)
 
-    from prefect.settings import PREFECT_API_URL, PREFECT_HOME, temporary_settings
+    from prefect.settings import PREFECT_API_URL
 
     if url := PREFECT_API_URL.value():
         check_server(url, "run with --direct")
         yield
         return
 
-    from prefect.server.api.server import SubprocessASGIServer
+    from cubeloom.flows.local_server import local_server
 
-    from cubeloom.archive.workspace import Workspace
-
-    # The server is stopped at exit, which the default action of SIGTERM would skip.
+    # The run is marked as ended on the way out, which the default action of SIGTERM would skip.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    server = SubprocessASGIServer()
-    # Two servers that migrate a new database at once break each other.
-    with Workspace(PREFECT_HOME.value()).lock("embedded-server"):
-        try:
-            server.start()
-        except RuntimeError as error:
-            raise CubeloomError(f"{error} Run with --direct, or set PREFECT_API_URL.") from error
-    with temporary_settings({PREFECT_API_URL: server.api_url}):
+    with local_server(port=0, one_run=True):
         yield
 
 
