@@ -3,7 +3,7 @@
 With fewer readings than micro-pixels even wrong masks fit exactly: the residual proves nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,46 +39,66 @@ class Trial:
     masks_fit: bool | None
 
 
-def choose_left_out(window: Observation, share: float) -> np.ndarray:
+def choose_left_out(window: Observation, share: float, fold: int = 0) -> np.ndarray:
     """Return a fixed, scattered (row, column, exposure) choice among the readings present."""
     present = window.valid.any(axis=0)
-    chosen: np.ndarray = present & (np.random.default_rng(0).random(present.shape) < share)
-    return chosen
+    chosen: np.ndarray = np.random.default_rng(0).random(present.shape) // share == fold
+    return chosen & present
 
 
 def try_method(window: Observation, groups: Sequence[BandGroup], method: solve.Method) -> Trial:
     """Reconstruct a small window without some of its readings, and predict those."""
-    left_out = choose_left_out(
-        window, float(np.clip(_AMPLE_READINGS / window.valid[0].size, 0.08, 0.2))
-    )
-    rest, truth = window.without(left_out), window.readings[:, left_out]
-    drafts = solve.start(rest, groups)
-    smooth = predict(window, solve.assemble(drafts))[:, left_out] - truth
-    solve.refine(drafts, method)
-    refined = predict(window, solve.assemble(drafts))[:, left_out] - truth
+    share = float(np.clip(_AMPLE_READINGS / window.valid[0].size, 0.08, 0.2))
+    first = _Fold(window, groups, choose_left_out(window, share))
+    solve.refine(first.drafts, method)
+    refined = first.errors(predict(window, solve.assemble(first.drafts)))
     with np.errstate(divide="ignore", invalid="ignore"):
-        error = _rms(refined) / _rms(truth)
+        error = _rms(refined) / _rms(first.truth)
     # Rounding errors are no evidence of anything.
-    floor = 1e-4 * _rms(truth)
+    floor = 1e-4 * _rms(first.truth)
     usable = np.isfinite(error) & (floor > 0)
-    if left_out.sum() < _FEWEST_READINGS or not usable.any():
+    if first.left_out.sum() < _FEWEST_READINGS or not usable.any():
         return Trial(error, 1.0, None)
-    unit = (_rms(smooth) + floor)[usable, None]
+    unit = (_rms(first.smooth) + floor)[usable, None]
 
     def losses(errors: np.ndarray) -> np.ndarray:
         return np.nansum((np.abs(errors) + floor[:, None])[usable] / unit, axis=0)  # type: ignore[no-any-return]
 
-    # The right masks predict better than their average does, and better than a flat macro-pixel.
-    average = replace(
-        rest, masks=rest.masks.mean(axis=(0, 1, 2), keepdims=True).repeat(rest.masks.shape[2], 2)
-    )
-    refuted = any(
-        _clearly_worse(
-            losses(smooth), margin * losses(_flat_prediction(rival, width)[:, left_out] - truth)
-        )
-        for rival, width, margin in [(average, 1, 1.0), (average, 5, 1.0), (rest, 1, 1.1)]
-    )
-    return Trial(error, float(losses(refined).sum() / losses(smooth).sum()), not refuted)
+    def excess(fold: _Fold) -> list[np.ndarray]:
+        return [losses(fold.smooth) - margin * losses(rival) for margin, rival in fold.rivals()]
+
+    # With one exposure, whole places are left out: so weak a test may need all of them in turn.
+    evidence = np.array(excess(first))
+    for number in range(1, int(1 / share) if window.readings.shape[3] == 1 else 1):
+        if abs(_most_sigmas(evidence)) > _SIGNIFICANT_SIGMAS:
+            break
+        fold = _Fold(window, groups, choose_left_out(window, share, number))
+        evidence = np.hstack([evidence, excess(fold)])
+    over_smooth = float(losses(refined).sum() / losses(first.smooth).sum())
+    return Trial(error, over_smooth, not _most_sigmas(evidence) > _SIGNIFICANT_SIGMAS)
+
+
+class _Fold:
+    """The smooth solution without some readings; errors in those are (band, reading) arrays."""
+
+    def __init__(
+        self, window: Observation, groups: Sequence[BandGroup], left_out: np.ndarray
+    ) -> None:
+        self.left_out, self.truth = left_out, window.readings[:, left_out]
+        self._rest = window.without(left_out)
+        self.drafts = solve.start(self._rest, groups)
+        self.smooth = self.errors(predict(window, solve.assemble(self.drafts)))
+
+    def errors(self, predicted: np.ndarray) -> np.ndarray:
+        return np.asarray(predicted[:, self.left_out] - self.truth)
+
+    def rivals(self) -> Iterator[tuple[float, np.ndarray]]:
+        """The right masks beat their own average, and flat macro-pixels, within these margins."""
+        masks = self._rest.masks
+        mean = masks.mean(axis=(0, 1, 2), keepdims=True).repeat(masks.shape[2], 2)
+        average = replace(self._rest, masks=mean)
+        for rival, width, margin in [(average, 1, 1.0), (average, 5, 1.0), (self._rest, 1, 1.1)]:
+            yield margin, self.errors(_flat_prediction(rival, width))
 
 
 def estimate_noise(
@@ -110,9 +130,10 @@ def _flat_prediction(window: Observation, width: int = 1) -> np.ndarray:
     return prediction
 
 
-def _clearly_worse(losses: np.ndarray, rival: np.ndarray) -> bool:
-    excess = losses - rival
-    return bool(excess.mean() > _SIGNIFICANT_SIGMAS * excess.std() / np.sqrt(len(excess)))
+def _most_sigmas(excess: np.ndarray) -> float:
+    """By how many standard errors the best rival wins, given (rival, reading) excess losses."""
+    standard_error = excess.std(axis=1) / np.sqrt(excess.shape[1])
+    return float((excess.mean(axis=1) / np.maximum(standard_error, 1e-12)).max())
 
 
 def _rms(values: np.ndarray) -> np.ndarray:
