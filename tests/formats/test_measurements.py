@@ -305,3 +305,14 @@ def test_a_dict_of_arrays_reads_as_its_file_does(tmp_path):
 def test_a_bare_array_is_refused_with_what_to_give_instead():
     with pytest.raises(InputError, match="a dict of named arrays"):
         read_measurements(np.ones((4, 5, 6)))
+
+
+def test_a_dict_keeps_its_arrays_masks_and_axis_names():
+    clean = whiskbroom()[["readings", "masks"]].drop_vars("wavelength_nm")
+    clean["readings"][1, 2, 3, 4] = np.nan
+    masked = np.ma.masked_equal(clean["readings"].fillna(65535).values.astype("u2"), 65535)
+    turned = clean["readings"].transpose("band", "column", "row", "exposure")
+
+    for readings in (masked, turned):
+        given = {"readings": readings, "masks": clean["masks"].values, "psf": None, "alpha": []}
+        xr.testing.assert_equal(read_measurements(given), clean)

@@ -44,11 +44,7 @@ def test_gaps_and_padding_are_left_out(pair):
     padded = np.pad(estimate, [(0, 0), (0, 2), (0, 3)], constant_values=1e6)
     padded[:, :100] = np.nan
 
-    whole = score(
-        scene(padded).to_dataset(name="radiance").assign_attrs(macro_pixel_side=4),
-        scene(truth),
-        peak=50,
-    )
+    whole = score(scene(padded, macro_pixel_side=4), scene(truth), peak=50)
 
     part = score(scene(estimate[:, 100:]), scene(truth[:, 100:]), peak=50)
     assert whole.compared == pytest.approx(430 / 530)

@@ -186,23 +186,33 @@ def _open_netcdf_or_zarr(path: Path, stack: ExitStack) -> Container:
     return _from_dataset(str(path), stack.enter_context(dataset))
 
 
-def _from_dataset(name: str, dataset: xr.Dataset) -> Container:
-    def stored(key: str, variable: xr.Variable) -> Stored:
-        if variable.attrs:
-            variable = xr.conventions.decode_cf_variable(
-                key, variable, decode_times=False, decode_timedelta=False, decode_endianness=False
-            )
-        axes = tuple(map(str, variable.dims))
-        return Stored(variable.shape, lambda at: variable[at].values, axes, variable.attrs, True)
+def _from_variable(key: str, variable: xr.Variable) -> Stored:
+    if variable.attrs:
+        variable = xr.conventions.decode_cf_variable(
+            key, variable, decode_times=False, decode_timedelta=False, decode_endianness=False
+        )
+    axes = tuple(map(str, variable.dims))
+    return Stored(variable.shape, lambda at: variable[at].values, axes, variable.attrs, True)
 
-    arrays = {str(key): stored(str(key), value) for key, value in dataset.variables.items()}
+
+def _from_dataset(name: str, dataset: xr.Dataset) -> Container:
+    arrays = {str(key): _from_variable(str(key), each) for key, each in dataset.variables.items()}
     return Container(name, arrays, dict(dataset.attrs))
 
 
-def _from_mapping(arrays: Mapping[str, Any]) -> Container:
-    """As `numpy.load` and `scipy.io.loadmat` return them; the latter adds `__header__` and such."""
-    named = {name: np.asarray(arrays[name]) for name in arrays if not name.startswith("__")}
-    return Container(_MAPPING, {name: Stored(a.shape, a.__getitem__) for name, a in named.items()})
+def _from_mapping(arrays: Mapping[Any, Any]) -> Container:
+    """As NumPy, netCDF4 and `loadmat` return them; the last adds `__header__` and such."""
+
+    def stored(key: str, value: Any) -> Stored:
+        if isinstance(value, xr.DataArray | xr.Variable):
+            return _from_variable(key, xr.as_variable(value))
+        if np.ma.is_masked(values := np.asanyarray(value)):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        return Stored(values.shape, np.asarray(values).__getitem__)
+
+    given = {key: value for key, value in arrays.items() if not key.startswith("__")}
+    named = {key: stored(key, value) for key, value in given.items() if value is not None}
+    return Container(_MAPPING, {key: each for key, each in named.items() if all(each.shape)})
 
 
 def _open_geotiff(path: Path, stack: ExitStack) -> Container:

@@ -69,15 +69,13 @@ def new_cube(
         name: _carried(name, measurements) for name in _band_coordinates(measurements)
     }
     carried = {k: v for k, v in measurements.attrs.items() if k not in ("units", "source")}
-    own: dict[str, Any] = {
+    own = {
         "Conventions": "CF-1.11",
         "title": "Image cube reconstructed from compressive measurements",
         "source": f"cubeloom {__version__}",
         "history": f"Reconstructed by cubeloom {__version__}",
         "software_version": __version__,
     }
-    if side := measurements.sizes.get("micro_y"):
-        own[SIDE_ATTR] = side
     if pointing := Pointing.from_attrs(measurements.attrs):
         coords |= pointing.coordinates(*cube_shape(measurements)[1:])
         per_band[GRID_MAPPING] = pointing.grid_mapping()
@@ -179,6 +177,8 @@ def _layer_attrs(name: str, measurements: xr.Dataset) -> dict[str, Any]:
         attrs["standard_name"] = _STANDARD_NAME + ("" if name == "radiance" else " standard_error")
     if name == "radiance":
         attrs["ancillary_variables"] = "radiance_uncertainty quality_flags"
+        if side := measurements.sizes.get("micro_y"):
+            attrs[SIDE_ATTR] = side
     if Pointing.from_attrs(measurements.attrs):
         attrs["grid_mapping"] = GRID_MAPPING
     return attrs

@@ -58,7 +58,7 @@ def read_scene(source: Source, *, need_wavelengths: bool = True) -> xr.DataArray
         if cube.axes and "y" in held and _runs_north(container, cube.axes[held.index("y")]):
             scene = scene.isel(y=slice(None, None, -1))
         scene.attrs["source"] = name
-        if side := scalar(container, SIDE_ATTR):
+        if isinstance(side := cube.attrs.get(SIDE_ATTR), int | np.integer) and side > 0:
             scene.attrs[SIDE_ATTR] = int(side)
         if units := cube.attrs.get("units") or scalar(container, "units"):
             scene.attrs["units"] = standard_units(units)
