@@ -255,6 +255,20 @@ def test_the_wrong_mask_table_is_found_out(farmland, measure, exposures, wrong):
     assert flagged(cube, QualityFlag.POOR_FIT).all()
 
 
+def test_one_mask_for_every_reading_cannot_be_checked(farmland, measure):
+    cube = reconstruct(measure(farmland, exposures=1, period=1), "tv")
+    assert cube.attrs["mask_check"] == "not run"
+
+
+@pytest.mark.parametrize("scale", [255, 1 / 16])
+def test_the_unit_of_the_masks_changes_nothing(farmland, measure, scale):
+    given = measure(farmland[:, :48, :64], snr=100)
+    scaled = given.assign({name: scale * given[name] for name in given.data_vars})
+    expected, found = reconstruct(given), reconstruct(scaled)
+    for name in ("radiance", "radiance_uncertainty"):
+        np.testing.assert_allclose(found[name], expected[name], rtol=2e-3)
+
+
 def test_the_noise_of_bench_data_is_found_from_left_out_readings(farmland, measure):
     measurements = measure(farmland, exposures=8, snr=60)
     unlabelled = measurements.drop_vars("noise_std")

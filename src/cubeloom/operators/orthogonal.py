@@ -1,6 +1,6 @@
 """Recombine each macro-pixel's readings into ones with orthonormal masks and independent noise.
 
-One eigendecomposition a place absorbs mirror levels, noise, repeated or dark masks and lost
+One factorisation a place absorbs mirror levels, noise, repeated or dark masks and lost
 readings, and serves every damping at once.
 """
 

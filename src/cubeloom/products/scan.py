@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,11 @@ class Scan:
         self.bands, rows, columns, self.exposures = self._variables["readings"].shape
         self.places, self.side = (rows, columns), self._variables["masks"].shape[-1]
         given = {name: self.per_band(name) for name in ("alpha", "beta", "psf", "throughput")}
-        self.optics = Optics.of(self.bands, self.side, **given)
+        optics = Optics.of(self.bands, self.side, **given)
+        # The priors weigh noise against masks of 0 and 1, so any other scale moves into beta.
+        self._mask_unit = _typical_entry(self._variables["masks"][:3, :3].values)
+        swing = (optics.beta - optics.alpha) * self._mask_unit
+        self.optics = replace(optics, beta=optics.alpha + swing)
         if not self.optics.gain.all():
             raise InputError(
                 f"{self.source}: `throughput` is zero in a whole band. Correct or drop it."
@@ -153,9 +157,8 @@ class Scan:
             masks = masks.isel({axis: wanted}) if spans else masks
             origin.append(0 if spans else wanted.start)
         rows, columns = (axis.stop - axis.start for axis in places)
-        return table.fit_table(masks.values, rows, columns, (origin[0], origin[1])).astype(
-            np.float32, copy=False
-        )
+        entries = table.fit_table(masks.values, rows, columns, (origin[0], origin[1]))
+        return entries if self._mask_unit == 1 else entries / np.float32(self._mask_unit)
 
     def _noise(self, places: Places, readings: np.ndarray) -> np.ndarray:
         given = self._variables.get("noise_std")
@@ -172,6 +175,12 @@ class Scan:
                 "Give every reading its noise."
             )
         return noise_std
+
+
+def _typical_entry(masks: np.ndarray) -> float:
+    """Return the size of the entries that carry the light: 1 for masks of 0 and 1, or -1 and 1."""
+    squares = np.square(masks, dtype=np.float64)
+    return float(np.sqrt(np.square(squares).sum() / squares.sum())) if squares.any() else 1.0
 
 
 def _without_hopeless(readings: np.ndarray, noise_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -83,12 +83,13 @@ def _reconstruct(
     samples = scan.samples()
     groups = plan_groups(samples, scan.thermal)
     trial = try_method(trial_window(samples), groups, judged)
-    if isinstance(method, Network) and trial.masks_fit and trial.over_smooth > _WORST_OVER_SMOOTH:
+    suspect = trial.masks_fit is False
+    if isinstance(method, Network) and not suspect and trial.over_smooth > _WORST_OVER_SMOOTH:
         raise MethodError(
             f"{method.name} contradicts the readings: it predicts left-out ones "
             f"{trial.over_smooth:.1f} times worse than plain smoothing. Use --method tv."
         )
-    assessor = Assessor(scan, method.name, samples, suspect=trial.masks_fit is False)
+    assessor = Assessor(scan, method.name, samples, suspect)
     sink, tiles = new_sink(size * scan.side), scan.tiles(size)
 
     def reconstruct_tiles(batch: list[Tile]) -> None:

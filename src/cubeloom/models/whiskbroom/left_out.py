@@ -31,7 +31,7 @@ class Trial:
     over_smooth : float
         Its typical error over that of the smooth solution.
     masks_fit : bool or None
-        None where too few readings could be left out to tell.
+        None where too few readings could be left out to tell, or all masks are the same.
     """
 
     error: np.ndarray
@@ -42,8 +42,8 @@ class Trial:
 def choose_left_out(window: Observation, share: float, fold: int = 0) -> np.ndarray:
     """Return a fixed, scattered (row, column, exposure) choice among the readings present."""
     present = window.valid.any(axis=0)
-    chosen: np.ndarray = np.random.default_rng(0).random(present.shape) // share == fold
-    return chosen & present
+    folds = np.random.default_rng(0).random(present.shape) // share
+    return np.asarray(present & (folds == fold))
 
 
 def try_method(window: Observation, groups: Sequence[BandGroup], method: solve.Method) -> Trial:
@@ -67,6 +67,9 @@ def try_method(window: Observation, groups: Sequence[BandGroup], method: solve.M
     def excess(fold: _Fold) -> list[np.ndarray]:
         return [losses(fold.smooth) - margin * losses(rival) for margin, rival in fold.rivals()]
 
+    over_smooth = float(losses(refined).sum() / losses(first.smooth).sum())
+    if (window.masks == window.masks[0, 0, 0]).all():  # one mask everywhere is its own average
+        return Trial(error, over_smooth, None)
     # With one exposure, whole places are left out: so weak a test may need all of them in turn.
     evidence = np.array(excess(first))
     for number in range(1, int(1 / share) if window.readings.shape[3] == 1 else 1):
@@ -74,7 +77,6 @@ def try_method(window: Observation, groups: Sequence[BandGroup], method: solve.M
             break
         fold = _Fold(window, groups, choose_left_out(window, share, number))
         evidence = np.hstack([evidence, excess(fold)])
-    over_smooth = float(losses(refined).sum() / losses(first.smooth).sum())
     return Trial(error, over_smooth, not _most_sigmas(evidence) > _SIGNIFICANT_SIGMAS)
 
 
