@@ -2,14 +2,12 @@
 
 python benchmarks/speed.py peers [--scene FILE] [--plot FILE.png]
 python benchmarks/speed.py masks
-python benchmarks/speed.py size [--sizes 1024 4096]
 """
 
 import argparse
 import time
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from common import (
@@ -20,7 +18,6 @@ from common import (
     mirrored,
     print_row,
     read_cube,
-    run_python,
 )
 
 from cubeloom import reconstruct
@@ -41,7 +38,7 @@ def eager_seconds(samples: int) -> float:
     @torch.inference_mode()
     def run() -> None:
         for phase in phases:
-            phase(blocks, blocks, blocks)
+            phase(blocks, blocks, (blocks,))
 
     return best_seconds(run, runs=4) * samples / blocks.numel()
 
@@ -144,37 +141,18 @@ def masks_that_never_repeat() -> None:
             )
 
 
-def packets_to_product(sizes: list[int]) -> None:
-    print_row("granule", "seconds", "ns a sample", "peak MB")
-    for size in sizes:
-        with TemporaryDirectory() as folder:
-            cube = mirrored(read_cube(SAMPLE_SCENE), size, size).astype(np.uint16)
-            np.savez(Path(folder, "scene.npz"), cube=cube, wavelength_nm=np.arange(470, 850, 40))
-            for command in (
-                "init a",
-                "simulate a scene.npz -o packets",
-                "process a packets --direct",
-            ):
-                seconds, peak_mb = run_python(["-m", "cubeloom", *command.split()], folder)
-            print_row(
-                f"12 x {size} x {size}", seconds, 1e9 * seconds / (12 * size**2), round(peak_mb)
-            )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("suite", choices=["peers", "masks", "size"])
+    parser.add_argument("suite", choices=["peers", "masks"])
     parser.add_argument("--scene", type=Path, default=SAMPLE_SCENE)
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1024, 4096])
     args = parser.parse_args()
-    {
-        "peers": lambda: peers(args.scene, args.plot),
-        "masks": masks_that_never_repeat,
-        "size": lambda: packets_to_product(args.sizes),
-    }[args.suite]()
+    if args.suite == "peers":
+        peers(args.scene, args.plot)
+    else:
+        masks_that_never_repeat()
 
 
 if __name__ == "__main__":

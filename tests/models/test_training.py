@@ -20,7 +20,7 @@ class Interrupted(Exception):
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "_SHUFFLED_BATCHES", 5)
-    recipe = Recipe("ista-cube", steps=4, pixels=48**2, epoch=2, validation_rounds=2)
+    recipe = Recipe("ista-cube", steps=4, pixels=64**2, epoch=2, validation_rounds=2)
 
     def interrupt(step, curve):
         if step == 3:

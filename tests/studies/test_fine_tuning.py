@@ -10,7 +10,7 @@ from cubeloom.models.training import batches
 from cubeloom.models.training.trainer import Recipe
 from cubeloom.studies.fine_tuning import fine_tune
 
-RECIPE = Recipe("ista-cube", steps=6, rate=1e-4, pixels=2 * 48**2, validation_rounds=2)
+RECIPE = Recipe("ista-cube", steps=6, rate=1e-4, pixels=2 * 64**2, validation_rounds=2)
 
 
 def test_a_mission_trains_its_own_model_and_products_record_it(

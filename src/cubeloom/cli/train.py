@@ -35,8 +35,8 @@ def train(
         ),
     ] = None,
     patches: Annotated[
-        int, typer.Option(min=1, max=1024, help="Patches of 48 x 48 in a step.")
-    ] = 8,
+        int, typer.Option(min=1, max=1024, help="Patches of 64 x 64 in a step.")
+    ] = 6,
     from_scratch: Annotated[
         bool, typer.Option("--from-scratch", help="Do not start from the shipped weights.")
     ] = False,
@@ -60,12 +60,13 @@ def train(
     described = load_instrument(instrument) if instrument else None
     place = torch_device(Request(method, device).device, "Training")
     require("onnx", "torch", "Training")
+    from cubeloom.models.training.batches import PATCH_SIDE
     from cubeloom.models.training.trainer import Curve, Recipe
     from cubeloom.studies.fine_tuning import fine_tune
 
     peak = rate or (_SCRATCH_RATE if from_scratch else _FINE_TUNING_RATE)
     recipe = Recipe(
-        method, steps, peak, patches * 48**2, seed, epoch=min(max(steps // 6, 100), 2000)
+        method, steps, peak, patches * PATCH_SIDE**2, seed, epoch=min(max(steps // 6, 100), 2000)
     )
     with Progress(transient=True) as bar:
         task, shown = bar.add_task("Training", total=steps), set()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cubeloom.models.networks.shipped import NETWORK_METHODS, shipped_model
 
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 """Raised whenever a cube's numbers move, so that `reprocess` finds the old products."""
 
 METHODS = ("auto", *NETWORK_METHODS, "tv", "deep-prior")

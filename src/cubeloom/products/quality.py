@@ -7,7 +7,7 @@ import numpy as np
 from cubeloom.formats.cubes import Layers, QualityFlag
 from cubeloom.formats.measurements import ReadingFlag
 from cubeloom.models.whiskbroom import solve
-from cubeloom.models.whiskbroom.error_bars import error_bars, lost_information
+from cubeloom.models.whiskbroom.error_bars import error_bars
 from cubeloom.models.whiskbroom.observation import Observation
 from cubeloom.models.whiskbroom.prediction import predict
 from cubeloom.products.scan import Scan, Tile
@@ -43,9 +43,9 @@ class Assessor:
     def layers(self, tile: Tile, window: Observation, drafts: Sequence[solve.Draft]) -> Layers:
         """Return the layers of the tile's core."""
         radiance, side = solve.assemble(drafts), window.side
-        uncertainty, loss = np.empty_like(radiance), lost_information(window)
+        uncertainty = np.empty_like(radiance)
         for draft in drafts:
-            error_bars(draft.problem, self._method, radiance, loss, uncertainty)
+            error_bars(draft.problem, self._method, radiance, window, uncertainty)
         predicted, places = predict(window, radiance), tile.inside()[1:]
         radiance, uncertainty = radiance[tile.inside(side)], uncertainty[tile.inside(side)]
         flags = self._reading_flags(tile, window)

@@ -4,16 +4,24 @@ import copy
 import io
 import warnings
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.inliner
+import onnxruntime
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cubeloom.models.networks.layers import HalvingConvolution, IstaCube, Unrolled
+from cubeloom.models.networks.layers import (
+    BlockConvolution,
+    IstaCube,
+    SpreadingConvolution,
+    Unrolled,
+)
+from cubeloom.models.networks.session import CPU
 from cubeloom.operators.optics import DenseBlur
 from cubeloom.operators.sensing import Sensing
 
@@ -98,18 +106,8 @@ class _Graph(nn.Module):
     def __init__(self, network: Unrolled) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        for parent in list(self.network.modules()):
-            for name, layer in parent.named_children():
-                if isinstance(layer, HalvingConvolution):
-                    setattr(parent, name, _strided(layer))
         if isinstance(self.network, IstaCube):
-            # ONNX Runtime keeps features in its fast layout only if they start as a convolution's.
-            width = self.network.survey.out_channels
-            self.unchanged = nn.Conv2d(width, width, 1, bias=False)
-            self.unchanged.weight.data = torch.eye(width)[..., None, None]
-            self.network.phases[0].register_forward_pre_hook(
-                lambda _, given: (*given[:2], self.unchanged(given[2]))
-            )
+            _suit_to_runtime(self.network)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         rows, noise_gain, vertical, horizontal, *rest = inputs
@@ -118,12 +116,41 @@ class _Graph(nn.Module):
         return change
 
 
-def _strided(layer: HalvingConvolution) -> nn.Conv2d:
-    """Return the same map as one 6 x 6 convolution, which spares ONNX Runtime the reordering."""
-    strided = nn.Conv2d(layer.in_channels // 4, layer.out_channels, 6, stride=2, padding=2)
-    strided.weight.data = functional.pixel_shuffle(layer.weight.data, 2).contiguous()
+def _suit_to_runtime(network: IstaCube) -> None:
+    """Swap layers for ones that give the same values, and that ONNX Runtime runs faster."""
+    width = network.get_parameter("surveys.0.bias").numel()
+    for parent in list(network.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, BlockConvolution):
+                setattr(parent, name, _strided(layer))
+            elif isinstance(layer, SpreadingConvolution):
+                setattr(parent, name, _four_at_once(layer))
+    # Features stay in the fast memory layout only if they start as a convolution's result.
+    start = nn.Conv2d(width, width, 1, groups=width, bias=False)
+    nn.init.ones_(start.weight)
+    network.phases[0].add_module("start", start)
+    network.phases[0].register_forward_pre_hook(
+        lambda _, given: (*given[:2], (start(given[2][0]), given[2][1]))
+    )
+
+
+def _strided(layer: BlockConvolution) -> nn.Conv2d:
+    """One strided convolution needs no reordering into blocks."""
+    block = layer.block
+    strided = nn.Conv2d(layer.in_channels // block**2, layer.out_channels, 3 * block, block, block)
+    strided.weight.data = functional.pixel_shuffle(layer.weight.data, block).contiguous()
     strided.bias = layer.bias
     return strided
+
+
+def _four_at_once(layer: SpreadingConvolution) -> nn.Module:
+    """Sixteen outputs cost no more than four, so each step gives four neighbouring blocks."""
+    wide = nn.Conv2d(layer.in_channels, 16, 4, stride=2, padding=1, bias=False)
+    kernels = torch.zeros(2, 2, 2, 2, layer.in_channels, 4, 4)
+    for y, x in product(range(2), repeat=2):
+        kernels[y, :, x, :, :, y : y + 3, x : x + 3] = layer.weight.data.unflatten(0, (2, 2)) / 4
+    wide.weight.data = kernels.flatten(0, 3)
+    return nn.Sequential(wide, nn.PixelShuffle(4))
 
 
 def export(network: Unrolled, path: Path, metadata: Mapping[str, str]) -> None:
@@ -149,6 +176,18 @@ def export(network: Unrolled, path: Path, metadata: Mapping[str, str]) -> None:
         )
     model = onnx.load_from_string(traced.getvalue())
     model.functions.append(onnx.parser.parse_function(_BLUR))
-    model = onnx.inliner.inline_local_functions(model)
+    model = _simplified(onnx.inliner.inline_local_functions(model), path)
     onnx.helper.set_model_props(model, dict(metadata))
     onnx.save(model, path)
+
+
+def _simplified(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
+    """Fold the trace's constants and repeats now, and not at every load. It stays plain ONNX."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = str(scratch), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU])
+    simple = onnx.load(scratch)
+    del simple.opset_import[:]
+    simple.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
+    return simple

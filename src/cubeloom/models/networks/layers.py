@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from cubeloom.operators.sensing import Sensing
 
+State = tuple[Tensor, ...]
+
 
 class Unrolled(nn.Module):
     """Alternate learned phases with the data step, and return the change to the smooth solution."""
@@ -17,13 +19,13 @@ class Unrolled(nn.Module):
         self.phases = nn.ModuleList(phases)
         self.log_damping = nn.Parameter(torch.full((len(phases),), 1.5))
 
-    def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> Tensor:
+    def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> State:
         """Return the state that the first phase receives."""
         raise NotImplementedError
 
-    def penalty(self, state: Tensor) -> Tensor:
+    def penalty(self, state: State) -> Tensor:
         """Return what the last phase's state adds to the training loss."""
-        return state.new_zeros(())
+        return state[0].new_zeros(())
 
     def forward(
         self,
@@ -33,7 +35,7 @@ class Unrolled(nn.Module):
         misfit: Tensor,
         damping: Tensor,
         optics: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, State]:
         """Take batched `NetworkInputs`; return the change and the last state."""
         context = torch.cat([optics, torch.log(damping + 0.01) / 3], dim=1)
         state = self.begin(detail, resolution, context)
@@ -77,7 +79,8 @@ class IstaPhase(nn.Module):
         for kernel in [*self.transform.parameters(), *self.inverse.parameters()]:
             nn.init.xavier_normal_(kernel)
 
-    def forward(self, estimate: Tensor, _: Tensor, asymmetry: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, estimate: Tensor, _: Tensor, state: State) -> tuple[Tensor, State]:
+        (asymmetry,) = state
         lifted = self.lift(estimate)
         coefficients = self.transform(lifted)
         threshold = self.threshold.abs().to(coefficients.dtype)
@@ -86,7 +89,7 @@ class IstaPhase(nn.Module):
             asymmetry = (
                 asymmetry + (self.inverse(coefficients[:1]) - lifted[:1]).float().square().mean()
             )
-        return self.lower(self.inverse(shrunk)), asymmetry
+        return self.lower(self.inverse(shrunk)), (asymmetry,)
 
 
 class IstaNetPlus(Unrolled):
@@ -95,62 +98,85 @@ class IstaNetPlus(Unrolled):
     def __init__(self, phases: int = 9, width: int = 32) -> None:
         super().__init__([IstaPhase(width) for _ in range(phases)])
 
-    def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> Tensor:
-        return detail.new_zeros(())
+    def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> State:
+        return (detail.new_zeros(()),)
 
-    def penalty(self, state: Tensor) -> Tensor:
-        return 0.01 * state
+    def penalty(self, state: State) -> Tensor:
+        return 0.01 * state[0]
 
 
-class HalvingConvolution(nn.Conv2d):
-    """A 3 x 3 convolution of 2 x 2 blocks of pixels."""
+class BlockConvolution(nn.Conv2d):
+    """A 3 x 3 convolution of square blocks of pixels, which lowers the resolution."""
 
-    def __init__(self, planes: int, width: int) -> None:
-        super().__init__(4 * planes, width, 3, padding=1)
+    def __init__(self, planes: int, width: int, block: int) -> None:
+        super().__init__(block**2 * planes, width, 3, padding=1)
         nn.init.zeros_(cast(Tensor, self.bias))
+        self.block = block
 
     def forward(self, planes: Tensor) -> Tensor:
-        blocks = functional.pixel_unshuffle(planes, 2)
+        blocks = functional.pixel_unshuffle(planes, self.block)
         return super().forward(blocks.contiguous(memory_format=torch.channels_last))
 
 
-class CubePhase(nn.Module):
-    """Residual blocks at half resolution, on features that pass from phase to phase.
+class SpreadingConvolution(nn.Conv2d):
+    """A 3 x 3 convolution that gives a 2 x 2 block of one plane, and starts at zero."""
 
-    The activation is odd, like the task: a scene's negative should give the negative result.
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 4, 3, padding=1, bias=False)
+        nn.init.zeros_(self.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.pixel_shuffle(super().forward(features).contiguous(), 2) / 4
+
+
+def _padded(planes: Tensor) -> Tensor:
+    """Add zeros below and to the right, up to whole blocks of 4 x 4."""
+    below, right = (3 - (size + 3) % 4 for size in planes.shape[-2:])
+    return functional.pad(planes, (0, right, 0, below))
+
+
+class CubePhase(nn.Module):
+    """A gated residual block at half resolution; its state is the features and the texture.
+
+    A scene's negative should give the negative result, so the features' activation is odd. The
+    texture, at quarter resolution, is even: it sees their local energy, and sets their gains.
     """
 
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.read = HalvingConvolution(2, width)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(
-                _convolution(width, width), nn.Hardtanh(-0.4, 0.4), _convolution(width, width)
-            )
-            for _ in range(blocks)
-        )
-        self.write = _convolution(width, 4, bias=False, zero=True)
+        self.read = BlockConvolution(2, width, block=2)
+        self.analyse, self.synthesise = _convolution(width, width), _convolution(width, width)
+        self.classify, self.gate = _convolution(width, width), _convolution(width, width, zero=True)
+        nn.init.ones_(cast(Tensor, self.gate.bias))
+        self.write = SpreadingConvolution(width)
 
-    def forward(
-        self, estimate: Tensor, correction: Tensor, features: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        features = self.read(torch.cat([estimate, 4 * correction], dim=1)) + features
-        for block in self.blocks:
-            features = block(features) + features
-        return functional.pixel_shuffle(self.write(features).contiguous(), 2) / 4, features
+    def forward(self, estimate: Tensor, correction: Tensor, state: State) -> tuple[Tensor, State]:
+        features, texture = state
+        features = self.read(_padded(torch.cat([estimate, 4 * correction], dim=1))) + features
+        responses = self.analyse(features)
+        energy = (functional.avg_pool2d(responses * responses, 2) + 1e-4).sqrt()
+        seen = self.classify(energy + texture).relu()
+        gains = functional.interpolate(self.gate(seen), scale_factor=2)
+        features = self.synthesise(functional.hardtanh(responses, -0.4, 0.4) * gains) + features
+        update = self.write(features)
+        height, width = estimate.shape[-2:]
+        return update[..., :height, :width], (features, (texture + seen) / 2)
 
 
 class IstaCube(Unrolled):
-    """A tenth of ISTA-Net+'s work, and told how well each micro-pixel was measured."""
+    """A sixth of ISTA-Net+'s work, and told how well each micro-pixel was measured."""
 
-    def __init__(self, phases: int = 8, width: int = 32, blocks: int = 1) -> None:
-        super().__init__([CubePhase(width, blocks) for _ in range(phases)])
-        self.survey = HalvingConvolution(1, width)
-        self.situation = nn.Linear(3, width, bias=False)
+    def __init__(self, phases: int = 8, width: int = 32) -> None:
+        super().__init__([CubePhase(width) for _ in range(phases)])
+        self.surveys = nn.ModuleList(BlockConvolution(1, width, block) for block in (2, 4))
+        self.situations = nn.ModuleList(nn.Linear(3, width, bias=False) for _ in self.surveys)
 
-    def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> Tensor:
-        state: Tensor = (self.survey(resolution) + self.situation(context)[..., None, None]) / 4
-        return state
+    def begin(self, detail: Tensor, resolution: Tensor, context: Tensor) -> State:
+        features, texture = (
+            survey(_padded(resolution)) + situation(context)[..., None, None]
+            for survey, situation in zip(self.surveys, self.situations, strict=True)
+        )
+        return features / 4, texture
 
 
 NETWORKS: dict[str, type[IstaNetPlus | IstaCube]] = {

@@ -19,7 +19,7 @@ Feed = dict[str, np.ndarray]
 _NEGLIGIBLE_SHARE = 0.05
 """Of the bands' detail: on less, the network gains a few hundredths of a dB."""
 
-_WIDEST_BLUR_SIGMA = 1.6
+WIDEST_BLUR_SIGMA = 1.6
 _GPU_BATCH = 8
 
 
@@ -36,10 +36,10 @@ class Network:
         # A Gaussian's squares sum to 1 / (4 pi sigma^2).
         sigma = 1 / np.sqrt(4 * np.pi * np.square(optics.normalised().psf).sum(axis=(1, 2)).min())
         sides = self.session.sides
-        if side not in sides or sigma > _WIDEST_BLUR_SIGMA:
+        if side not in sides or sigma > WIDEST_BLUR_SIGMA:
             raise MethodError(
                 f"{self.name} covers S from {sides[0]} to {sides[-1]} and blurs up to "
-                f"{_WIDEST_BLUR_SIGMA} micro-pixels sigma; this has S = {side} and {sigma:.1f}. "
+                f"{WIDEST_BLUR_SIGMA} micro-pixels sigma; this has S = {side} and {sigma:.1f}. "
                 "Use --method tv or deep-prior."
             )
 
@@ -77,7 +77,7 @@ class Network:
             if not np.isfinite(changes).all():
                 raise MethodError(f"{self.name} gave values that are not finite. Use --method tv.")
             for target, change in zip(targets, changes, strict=True):
-                target += change[0, : len(target), : target.shape[1]]
+                target += change[0]
             del jobs[: len(feeds)]
 
 
@@ -93,41 +93,25 @@ def _feeds(draft: Draft) -> list[Feed]:
     chosen = slice(_worthwhile(draft.problem.group))
     operator, noise = draft.problem.operator, draft.problem.group.noise[chosen]
     inputs = network_inputs(operator, draft.components[chosen], draft.readings[chosen], noise)
-    rows, noise_gain, misfit = operator.masks.rows, operator.masks.noise_gain, inputs.misfit
-    images = [inputs.detail, inputs.resolution]
+    rows = operator.masks.rows
     no_blur = np.ones((1, 1, 1), np.float32)
     blur = (
         DenseBlur(no_blur, no_blur)
         if operator.psf is None
         else DenseBlur.from_psf(operator.psf, *operator.shape)
     )
-    matrices = [blur.vertical, blur.horizontal]
-    # The network halves the resolution, so an odd size gains one line of unread macro-pixels.
-    if any(odd := [size % 2 for size in operator.shape]):
-        extra = [(0, count) for count in odd]
-        rows, noise_gain = (
-            np.pad(table.expand_table(part, *misfit.shape[1:3]), extra + [(0, 0)] * (part.ndim - 2))
-            for part in (rows, noise_gain)
-        )
-        misfit = np.pad(misfit, [(0, 0), *extra, (0, 0)])
-        images = [np.pad(image, [(0, 0), *np.multiply(extra, operator.side)]) for image in images]
-        if operator.psf is not None:
-            matrices = [
-                np.pad(matrix, [(0, 0), *[(0, count * operator.side)] * 2])
-                for matrix, count in zip(matrices, odd, strict=True)
-            ]
     shared = {
         "rows": rows,
-        "noise_gain": noise_gain,
-        "vertical": matrices[0],
-        "horizontal": matrices[1],
+        "noise_gain": operator.masks.noise_gain,
+        "vertical": blur.vertical,
+        "horizontal": blur.horizontal,
     }
     return [
         shared
         | {
-            "detail": images[0][k, None],
-            "resolution": images[1][k, None],
-            "misfit": table.gather_readings(misfit[k, None], rows.shape[:2])[0],
+            "detail": inputs.detail[k, None],
+            "resolution": inputs.resolution[k, None],
+            "misfit": table.gather_readings(inputs.misfit[k, None], rows.shape[:2])[0],
             "damping": inputs.damping[k, None],
             "optics": inputs.optics,
         }

@@ -1,6 +1,5 @@
 """Batches of patches, cut from scenes that went through the reconstruction's own first steps."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -10,7 +9,7 @@ import numpy as np
 from cubeloom.errors import InputError
 from cubeloom.models.networks.inputs import network_inputs
 from cubeloom.models.training.cases import Case, CaseSource
-from cubeloom.models.training.scenes import TrainingScene, random_crop
+from cubeloom.models.training.scenes import SMALLEST_SCENE, TrainingScene, random_crop
 from cubeloom.models.whiskbroom.problem import Problem, rotate
 from cubeloom.models.whiskbroom.spectrum import plan_groups
 from cubeloom.operators import table
@@ -18,9 +17,10 @@ from cubeloom.operators.optics import DenseBlur
 
 Batch = dict[str, np.ndarray]
 
+PATCH_SIDE = 64
 _BATCHES_A_ROUND = 8
 _SHUFFLED_BATCHES = 300
-_PICTURE_SHARE = 0.65
+_PICTURE_SHARE = 0.72
 _COMPONENT_DRAWS = 5
 _FRUITLESS_ATTEMPTS = 2000
 
@@ -31,8 +31,8 @@ def stream_batches(
     """Yield batches of about `pixels` micro-pixels for ever, with instruments well mixed."""
     rng, waiting = np.random.default_rng(seed), []
     while True:
-        # Each patch serves three times, in different company, to spread the cost of simulating.
-        waiting += make_round(scenes, source, pixels, rng, passes=3)
+        # Each patch serves twice, in different company, to spread the cost of simulating.
+        waiting += make_round(scenes, source, pixels, rng, passes=2)
         while len(waiting) > _SHUFFLED_BATCHES:
             yield waiting.pop(rng.integers(len(waiting)))
 
@@ -51,8 +51,8 @@ def make_round(
     odds = np.array([min(scene.cube[0].size, 600**2) ** 0.25 for scene in pool])
     draw = source(rng, pool[0].picture)
     case = draw()
-    unit = math.lcm(2, case.masks.shape[-1])
-    patch = unit * max(round(48 / unit), 1)
+    side = case.masks.shape[-1]
+    patch = side * (SMALLEST_SCENE // side) if PATCH_SIDE % side else PATCH_SIDE
     size, patches = max(round(pixels / patch**2), 1), list[Batch]()
     for attempt in count():
         if len(patches) >= batches * size:

@@ -10,7 +10,7 @@ from cubeloom.models.whiskbroom.observation import Observation, Optics
 from cubeloom.models.whiskbroom.prediction import predict
 from cubeloom.operators import table
 
-_SIDES = {2: 15, 3: 2, 4: 41, 5: 1, 6: 1, 8: 32, 12: 1, 16: 1.5, 32: 2.5, 33: 3}
+_SIDES = {2: 24, 3: 2, 4: 42, 5: 1, 6: 1, 8: 23, 12: 1, 16: 1, 32: 2, 33: 3}
 
 
 @dataclass(frozen=True, eq=False)

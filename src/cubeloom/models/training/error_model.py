@@ -1,12 +1,15 @@
 """Fit the error bars' perceptron by maximum likelihood on simulations of training scenes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.signal import windows
 from torch import nn
 
+from cubeloom.models.networks.runtime import WIDEST_BLUR_SIGMA, Network
 from cubeloom.models.training.cases import any_instrument
 from cubeloom.models.training.scenes import TrainingScene, random_crop
 from cubeloom.models.whiskbroom import solve
@@ -15,19 +18,20 @@ from cubeloom.models.whiskbroom.error_bars import (
     LocalContrast,
     Situation,
     combine,
-    lost_information,
+    losses,
 )
 from cubeloom.models.whiskbroom.spectrum import plan_groups
 
 _SAMPLES_A_BAND = 500
 _PICTURE_SHARE = 0.2
 _GAP_SHARE = 0.3
+_WIDE_BLUR_SHARE, _WIDEST_BLUR_FOR_TV = 0.2, 3.5
 
 
 def fit_error_model(
     scenes: Sequence[TrainingScene],
     method: solve.Method,
-    cases: int = 500,
+    cases: int = 700,
     steps: int = 1500,
     seed: int = 0,
 ) -> list[Any]:
@@ -63,6 +67,10 @@ def _simulate(
     pictures = rng.random() < _PICTURE_SHARE
     pool = [scene for scene in scenes if scene.picture == pictures] or scenes
     case = any_instrument(rng, pool[0].picture)()
+    if case.psf is not None and rng.random() < _WIDE_BLUR_SHARE:
+        widest = WIDEST_BLUR_SIGMA if isinstance(method, Network) else _WIDEST_BLUR_FOR_TV
+        taps = windows.gaussian(19, rng.uniform(1.2, widest))
+        case = replace(case, psf=np.outer(taps, taps) / taps.sum() ** 2)
     side = case.masks.shape[-1]
     truth = random_crop(pool[int(rng.integers(len(pool)))], side, 128 // side, rng)
     observation = case.observe(truth, rng)
@@ -73,14 +81,15 @@ def _simulate(
     solve.refine(drafts, method)
     estimate, problem = solve.assemble(drafts), drafts[0].problem
     situation, contrast = Situation.of(problem), LocalContrast(truth.shape)
-    loss, bands = lost_information(observation), []
+    bands = []
     for band in rng.permutation(len(truth))[:4]:
         detail, terms = problem.group.detail[band], np.empty((TERMS, *truth.shape[1:]), np.float32)
         near, wide = contrast(estimate[band], detail)
+        loss = losses(observation, band, detail)
         for weights, out in zip(
             np.diag(situation.scales[band]).astype(np.float32), terms, strict=True
         ):
-            combine(weights, near, wide, situation.unseen, loss[band], 1.0, out)
+            combine(weights, near, wide, situation.unseen, loss, 1.0, out)
         samples = rng.integers(truth[0].size, size=_SAMPLES_A_BAND)
         error = (estimate[band] - truth[band]).ravel()[samples] / detail
         bands.append(

@@ -51,9 +51,11 @@ def hold_back(
 def random_crop(
     scene: TrainingScene, patch: int, across: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Cut up to `across` x `across` patches: turned, sometimes shrunk, in random bands."""
+    """Cut up to `across` x `across` patches: turned, sometimes resized, in random bands."""
     cube = scene.cube
-    shrink = rng.uniform(1, 2) if rng.random() < 0.25 else 1.0
+    # Enlarged pictures stand for the many instruments whose optics are softer than their pixels.
+    choices = [1.0, rng.uniform(1, 2), 1 / rng.uniform(1.1, 1.7) if scene.picture else 1.0]
+    shrink = rng.choice(choices, p=[0.55, 0.2, 0.25])
     shrink = min(shrink, min(cube.shape[1:]) / patch)
     size = [min(across, int(length / shrink / patch + 1e-9)) * patch for length in cube.shape[1:]]
     window = [
@@ -74,6 +76,9 @@ def random_crop(
                 for band in cube
             ]
         )
+    if shrink < 1:  # real detail never ends as sharply as an interpolation's does
+        grain = rng.uniform(0.002, 0.008) * np.ptp(scene.cube)
+        cube = cube + np.float32(grain) * rng.standard_normal(size, np.float32)
     cube = np.rot90(cube, int(rng.integers(4)), (1, 2))
     return np.ascontiguousarray(cube[..., ::-1] if rng.random() < 0.5 else cube)
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cubeloom.errors import InputError
-from cubeloom.models.networks.layers import NETWORKS, Unrolled
-from cubeloom.models.training.batches import Batch, make_round, stream_batches
+from cubeloom.models.networks.layers import NETWORKS, State, Unrolled
+from cubeloom.models.training.batches import PATCH_SIDE, Batch, make_round, stream_batches
 from cubeloom.models.training.cases import CaseSource, any_instrument
 from cubeloom.models.training.optimiser import Optimiser
 from cubeloom.models.training.scenes import TrainingScene
@@ -28,7 +28,7 @@ class Recipe:
     method: str
     steps: int
     rate: float = 1e-3
-    pixels: int = 8 * 48 * 48
+    pixels: int = 6 * PATCH_SIDE**2
     seed: int = 0
     epoch: int = 2000
     validation_rounds: int = 40
@@ -96,7 +96,7 @@ def train(
     return network.eval(), curve
 
 
-def _relative_error(network: Unrolled, batch: Batch, device: str) -> tuple[Tensor, Tensor]:
+def _relative_error(network: Unrolled, batch: Batch, device: str) -> tuple[Tensor, State]:
     """Return each patch's squared error over its scene's smooth solution's, and the last state."""
     given = {name: torch.from_numpy(array).to(device) for name, array in batch.items()}
     blur = DenseBlur(given["vertical"], given["horizontal"]) if "vertical" in given else None

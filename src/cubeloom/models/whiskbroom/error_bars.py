@@ -13,13 +13,14 @@ import numpy as np
 from cubeloom.compiled import compiled
 from cubeloom.models.networks.shipped import WEIGHTS
 from cubeloom.models.whiskbroom.filters import BandedFilter
+from cubeloom.models.whiskbroom.kernels import squared_laplacian
 from cubeloom.models.whiskbroom.observation import Observation
 from cubeloom.models.whiskbroom.problem import Problem
 from cubeloom.models.whiskbroom.smooth import START_ERROR
 from cubeloom.threads import parallel_map
 
 ERROR_MODEL = WEIGHTS / "error-bars.json"
-TERMS = 11
+TERMS = 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Situation:
             np.log2(np.clip(side, 2, 33) / 6),
             np.log2(np.clip(ratio, 0.04, 1.3) * 4),
             3 * min(roughness, 1.5) - 2,
-            3 * softness - 1,
+            -np.log(max(1 - softness, 0.08)) - 0.7,
         ]
         features = np.stack(
             np.broadcast_arrays(
@@ -63,26 +64,37 @@ class Situation:
             axis=1,
         )
         scales = np.stack(
-            np.broadcast_arrays(1, 1, 1, 1, softness, softness, noise, noise, deep_noise, 1, 1),
+            np.broadcast_arrays(1, 1, 1, 1, softness, softness, noise, noise, deep_noise, *[1] * 4),
             axis=1,
         )
         unseen = np.clip(1 - problem.operator.resolution(group.noise[:1] / START_ERROR)[0], 0, 1)
         return cls(features, scales, unseen)
 
 
-def lost_information(window: Observation) -> np.ndarray:
-    """Return how much each (band, row, column) place has lost: a few readings, or all in a gap."""
-    loss: np.ndarray = window.lost_share + 4 * window.gap_distance
-    return loss
+def losses(window: Observation, band: int, detail: float) -> np.ndarray:
+    """Return three (row, column) maps: the share of readings lost, the depth in a gap, the drift.
+
+    A gap is filled smoothly, so its own contrast says nothing. The drift is the variance of a
+    random walk into it, with the steps that the measured places around it show.
+    """
+    depth = window.gap_distance[band]
+    maps = np.stack([window.lost_share[band], depth, depth])
+    if depth.any():
+        level, measured = window.levels.level[band] / detail, window.levels.measured[band]
+        squares, pairs = np.zeros((2, *level.shape), np.float32)
+        for one, other in [np.s_[1:, :-1], (np.s_[:, 1:], np.s_[:, :-1])]:
+            both = measured[one] & measured[other]
+            squares[one] += both * np.square(level[one] - level[other])
+            pairs[one] += both
+        around = BandedFilter.box(9, level.shape)
+        maps[2] *= around(squares) / np.maximum(around(pairs), 1e-3)
+    return maps
 
 
 def error_bars(
-    problem: Problem, method: str, estimate: np.ndarray, loss: np.ndarray, out: np.ndarray
+    problem: Problem, method: str, estimate: np.ndarray, window: Observation, out: np.ndarray
 ) -> None:
-    """Fill in the problem's bands of `out`, for the (band, y, x) estimate of all bands.
-
-    `loss` is the window's `lost_information`.
-    """
+    """Fill in the problem's bands of `out`, for the (band, y, x) estimate of the whole window."""
     situation, group = Situation.of(problem), problem.group
     inner, inner_bias, outer, outer_bias = _perceptron(method)
     weights = (
@@ -90,6 +102,7 @@ def error_bars(
         * situation.scales
     )
     contrast, detail = LocalContrast(estimate.shape), group.detail
+    _ = window.gap_distance, window.lost_share  # once, before the threads need them
 
     def fill(k: int) -> None:
         band = group.bands[k]
@@ -99,7 +112,7 @@ def error_bars(
             near,
             wide,
             situation.unseen,
-            loss[band],
+            losses(window, band, detail[k]),
             detail[k],
             out[band],
         )
@@ -108,42 +121,24 @@ def error_bars(
 
 
 class LocalContrast:
-    """Squared steps between neighbours, in units of the band's detail, over two neighbourhoods."""
+    """The squared Laplacian, in units of the band's detail, over two neighbourhoods.
+
+    Slopes would make a soft scene, which is easy, look as hard as a sharp one.
+    """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._near, self._wide = BandedFilter.box(3, shape), BandedFilter.box(7, shape)
 
     def __call__(self, plane: np.ndarray, detail: float) -> tuple[np.ndarray, np.ndarray]:
-        steps = _squared_steps(plane, 1 / detail)
-        near = self._near(steps)
-        return near, self._wide(near, steps)
+        squares = squared_laplacian(plane, 1 / detail)
+        near = self._near(squares)
+        return near, self._wide(near, squares)
 
 
 @cache
 def _perceptron(method: str) -> list[np.ndarray]:
     fitted = json.loads(ERROR_MODEL.read_bytes())
     return [np.array(part) for part in fitted.get(method, fitted["tv"])]
-
-
-@compiled
-def _squared_steps(plane: np.ndarray, scale: float) -> np.ndarray:
-    height, width = plane.shape
-    out, across, factor = np.empty_like(plane), np.zeros(width + 1, np.float32), np.float32(scale)
-    inner, after = across[1:-1], across[1:]
-    for y in range(height):
-        above, line, right, below = (
-            plane[max(y - 1, 0)],
-            plane[y],
-            plane[y, 1:],
-            plane[min(y + 1, height - 1)],
-        )
-        for x in range(width - 1):
-            step = factor * (right[x] - line[x])
-            inner[x] = step * step
-        for x in range(width):
-            up, down = factor * (above[x] - line[x]), factor * (below[x] - line[x])
-            out[y, x] = up * up + down * down + across[x] + after[x]
-    return out
 
 
 @compiled
@@ -157,16 +152,18 @@ def combine(
     out: np.ndarray,
 ) -> None:
     """Set out = detail x the root of the weighted sum of the terms."""
-    side, unit = len(out) // len(loss), np.float32(detail)
-    w0, w1, w2, w3, w4, w5, w6, w7, w8, w9, w10 = weights
-    lost = np.empty(out.shape[1], np.float32)
+    side, unit = len(out) // loss.shape[1], np.float32(detail)
+    w0, w1, w2, w3, w4, w5, w6, w7, w8, w9, w10, w11, w12 = weights
+    lost, gap = np.empty((2, out.shape[1]), np.float32)
     for y in range(len(out)):
         if y % side == 0:
-            lost[:] = np.repeat(loss[y // side], side)
+            share, depth, drift = loss[0, y // side], loss[1, y // side], loss[2, y // side]
+            lost[:] = np.repeat(w9 * share, side)
+            gap[:] = np.repeat(w10 * share + w11 * depth + w12 * drift, side)
         for x in range(len(lost)):
             close, around = near[y, x], wide[y, x]
             root = np.sqrt(around)
             hidden = (
                 unseen[y, x] * (w0 * close + w1 * around + w2 * root + w3) + w4 * close + w5 * root
             )
-            out[y, x] = unit * np.sqrt(hidden + w6 * root + w7 + w8 + lost[x] * (w9 * around + w10))
+            out[y, x] = unit * np.sqrt(hidden + w6 * root + w7 + w8 + lost[x] * around + gap[x])

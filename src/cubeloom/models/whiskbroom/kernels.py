@@ -147,6 +147,17 @@ def _laplacian_line(
 
 
 @compiled
+def squared_laplacian(plane: np.ndarray, scale: float) -> np.ndarray:
+    """Return (scale L plane)^2, with mirrored borders."""
+    out, factor = np.empty_like(plane), np.float32(scale)
+    for y, line in enumerate(out):
+        _laplacian_line(plane[max(y - 1, 0)], plane[y], plane[min(y + 1, len(plane) - 1)], line)
+        for x in range(len(line)):
+            line[x] = (factor * line[x]) ** 2
+    return out
+
+
+@compiled
 def descend_smoothness(
     plane: np.ndarray, previous: np.ndarray, first: float, second: float, momentum: float
 ) -> None:
