@@ -11,6 +11,7 @@ from PIL import Image
 
 from cubeloom.formats.cubes import QualityFlag
 from cubeloom.formats.planck import THERMAL_FROM_NM
+from cubeloom.threads import parallel_map
 
 Kind = Literal["radiance", "coverage", "uncertainty"]
 Array = NDArray[Any]
@@ -45,8 +46,7 @@ def write_quicklook(cube: xr.Dataset, path: Path, kind: Kind = "radiance", size:
 
 def write_quicklooks(cube: xr.Dataset, folder: Path) -> None:
     """Write all three pictures, under FILE_NAMES."""
-    for kind, name in FILE_NAMES.items():
-        write_quicklook(cube, folder / name, kind)
+    parallel_map(lambda kind: write_quicklook(cube, folder / FILE_NAMES[kind], kind), FILE_NAMES)
 
 
 def render(cube: xr.Dataset, kind: Kind = "radiance", size: int = 512) -> Image.Image:

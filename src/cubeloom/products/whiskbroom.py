@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from cubeloom.errors import MethodError, MissingExtraError
 from cubeloom.formats.cubes import Layers, Metrics
@@ -27,6 +28,7 @@ from cubeloom.products.scan import Scan, Tile, trial_window
 MAX_DEEP_PRIOR_SAMPLES = 2**26
 _WORST_OVER_SMOOTH = 1.5
 _NOISE_TRIAL_PIXELS = 192
+_LARGEST_SIDE_FOR_ONE_BLAS_THREAD = 16
 
 
 class Sink(Protocol):
@@ -42,12 +44,14 @@ def reconstruct_whiskbroom(
 ) -> xr.Dataset:
     """Reconstruct into a sink made for tiles of so many pixels; a new one if TV takes over."""
     scan = Scan(measurements)
-    try:
-        return _reconstruct(scan, request, _choose_method(scan, request), new_sink, "")
-    except (MethodError, MissingExtraError) as error:
-        if not request.may_fall_back:
-            raise
-        return _reconstruct(scan, request, TotalVariation(), new_sink, str(error))
+    # After each product BLAS's threads spin on cores that the kernels need. Only large S repays it.
+    with threadpool_limits(None if scan.side > _LARGEST_SIDE_FOR_ONE_BLAS_THREAD else 1, "blas"):
+        try:
+            return _reconstruct(scan, request, _choose_method(scan, request), new_sink, "")
+        except (MethodError, MissingExtraError) as error:
+            if not request.may_fall_back:
+                raise
+            return _reconstruct(scan, request, TotalVariation(), new_sink, str(error))
 
 
 def _choose_method(scan: Scan, request: Request) -> solve.Method:
