@@ -129,16 +129,18 @@ def backlog(folder: Path, options: argparse.Namespace) -> None:
 
 
 def dask(folder: Path, options: argparse.Namespace) -> None:
-    full, seconds = archive_with_inbox(folder / "full", options.granules, options.side), {}
-    warm = archive_with_inbox(folder / "warm", 4, 64)
-    for workers in (1, 2):
+    """Each size runs twice, in an order that cancels a shared machine's drift."""
+    full = archive_with_inbox(folder / "full", options.granules, options.side)
+    warm, seconds = archive_with_inbox(folder / "warm", 4, 64), {1: 0.0, 2: 0.0}
+    for turn, workers in enumerate((1, 2, 2, 1)):
         with dask_client("local", workers) as client:
             for source in (warm, full):
-                root = shutil.copytree(source, folder / f"{source.name}{workers}")
+                root = shutil.copytree(source, folder / f"{source.name}{turn}")
                 started = time.perf_counter()
                 runs.process(str(root), runs.ProcessOptions(), DaskRunner(client))
-                seconds[workers] = time.perf_counter() - started
-        print(f"{workers} one-thread workers, ingest included: {seconds[workers]:.1f} s")
+                taken = time.perf_counter() - started
+        seconds[workers] += taken
+        print(f"{workers} one-thread workers, ingest included: {taken:.1f} s")
     print(f"  speed-up: {seconds[1] / seconds[2]:.2f}")
 
 

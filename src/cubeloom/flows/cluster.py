@@ -13,6 +13,15 @@ from cubeloom.flows.runs import ProductStep, Runner
 
 LOCAL = "local"
 CONNECT_TIMEOUT_S = 10
+# Dask's own probes run up to a thousand times a second, and its trimming makes every large array
+# fault its pages in anew.
+_LEAN_WORKERS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 @contextmanager
@@ -21,6 +30,7 @@ def dask_client(address: str, workers: int | None) -> Iterator[Any]:
     distributed = require("distributed", "dask", "--dask")
     if address == LOCAL:
         with (
+            require("dask.config", "dask", "--dask").set(_LEAN_WORKERS),
             distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
