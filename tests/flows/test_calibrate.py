@@ -25,7 +25,7 @@ def sequence(station, day=2, instrument=None, year=2026, **drift):
     nominal, path = nominal_calibration(instrument), station.folder / "sequence.bin"
     truth = nominal.model_copy(update={key: [value] * 3 for key, value in drift.items()})
     start = datetime(year, 3, day, tzinfo=UTC)
-    simulate_sequence(instrument, path, truth=truth, start=start, seed=0)
+    simulate_sequence(instrument, path, truth=truth, start=start, seed=0, overwrite=True)
     return path.read_bytes()
 
 

@@ -99,7 +99,8 @@ def test_masks_for_an_instrument_that_screens_leave_a_fire_nowhere_to_hide(scene
 
     def alarms(**options):
         masks = optimise_masks([scene], instrument, **options)
-        return len(simulate(scene, instrument, tmp_path / "a", masks=masks, fires=fires).alarms)
+        run = simulate(scene, instrument, tmp_path / "a", masks=masks, fires=fires, overwrite=True)
+        return len(run.alarms)
 
     assert alarms() == 16 > alarms(ignore_fires=True)
 
