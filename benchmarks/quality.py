@@ -155,7 +155,7 @@ def robustness(folder: Path, methods: list[str]) -> None:
 
 def promises(folder: Path) -> None:
     """Check the mask test, the energy of fires, and the agreement of tiles, on every scene."""
-    scenes, rng = read_cubes(folder), np.random.default_rng(0)
+    scenes, rng = read_cubes(folder), np.random.default_rng(1)  # 0 would repeat the right masks
     verdicts: dict[str, list[bool]] = {"right": [], "unrelated": [], "shifted": []}
     for real, side, exposures in [*EARTH, (False, 4, 1)]:
         cropped = [scene[:, :128, :128] for scene in scenes]
