@@ -158,8 +158,7 @@ def promises(folder: Path) -> None:
     scenes, rng = read_cubes(folder), np.random.default_rng(1)  # 0 would repeat the right masks
     verdicts: dict[str, list[bool]] = {"right": [], "unrelated": [], "shifted": []}
     for real, side, exposures in [*EARTH, (False, 4, 1)]:
-        cropped = [scene[:, :128, :128] for scene in scenes]
-        for given in simulate(cropped, side, exposures, real):
+        for given in simulate(scenes, side, exposures, real):
             masks = given["masks"]
             tables = {
                 "right": masks,

@@ -31,7 +31,7 @@ class Trial:
     over_smooth : float
         Its typical error over that of the smooth solution.
     masks_fit : bool or None
-        None where too few readings could be left out to tell, or all masks are the same.
+        None where the readings that can be left out do not tell, or all masks are the same.
     """
 
     error: np.ndarray
@@ -71,13 +71,16 @@ def try_method(window: Observation, groups: Sequence[BandGroup], method: solve.M
     if (window.masks == window.masks[0, 0, 0]).all():  # one mask everywhere is its own average
         return Trial(error, over_smooth, None)
     # With one exposure, whole places are left out: so weak a test may need all of them in turn.
-    evidence = np.array(excess(first))
-    for number in range(1, int(1 / share) if window.readings.shape[3] == 1 else 1):
+    evidence, is_weak = np.array(excess(first)), window.readings.shape[3] == 1
+    for number in range(1, int(1 / share) if is_weak else 1):
         if abs(_most_sigmas(evidence)) > _SIGNIFICANT_SIGMAS:
             break
         fold = _Fold(window, groups, choose_left_out(window, share, number))
         evidence = np.hstack([evidence, excess(fold)])
-    return Trial(error, over_smooth, not _most_sigmas(evidence) > _SIGNIFICANT_SIGMAS)
+    sigmas = _most_sigmas(evidence)
+    if is_weak and abs(sigmas) <= _SIGNIFICANT_SIGMAS:
+        return Trial(error, over_smooth, None)
+    return Trial(error, over_smooth, not sigmas > _SIGNIFICANT_SIGMAS)
 
 
 class _Fold:
