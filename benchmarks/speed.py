@@ -130,7 +130,7 @@ def masks_that_never_repeat() -> None:
                 for pixels in (32, SIZE)
             ]
             repeating, never = (
-                best_seconds(partial(reconstruct, given), runs=1) for given in cases
+                best_seconds(partial(reconstruct, given), runs=3) for given in cases
             )
             print_row(
                 f"{side}, {exposures}",
