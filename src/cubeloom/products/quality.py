@@ -81,7 +81,7 @@ class Assessor:
 
     def metrics(self) -> dict[str, np.ndarray]:
         with np.errstate(divide="ignore", invalid="ignore"):
-            # The bars overstate the sharpest edges, so their mean beats their RMS here.
+            # The bars overstate the sharpest edges, which would rule their RMS.
             rmse = self._sigmas / self._pixels
             return {
                 "completeness": self._readings
